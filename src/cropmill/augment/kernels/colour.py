@@ -1,0 +1,71 @@
+"""Kernels that change each pixel's colour."""
+
+import torch
+from torch import Tensor
+
+from cropmill.augment.engine import fusable
+from cropmill.augment.kernels.pixels import each, levels, luma, pack, planes
+
+
+def away_from(base: Tensor, plane: Tensor, factor: Tensor) -> Tensor:
+    """`base` at factor 0 and `plane` at 1, and further on beyond that."""
+    return (base + each(factor) * (plane - base)).clamp(0, 255)
+
+
+@fusable
+def enhance(words: Tensor, factor: Tensor, of_gray: Tensor, of_mean: Tensor) -> Tensor:
+    """Scale the distance from black (brightness), each pixel's gray (saturation) or the mean gray (contrast)."""
+    rgb = planes(words)
+    gray = luma(rgb)
+    total = gray.sum(2).long().sum(1)
+    count = words.shape[1] * words.shape[2]
+    mean = ((total + count // 2) // count).float()
+    base = gray * each(of_gray) + each(mean * of_mean)
+    return pack(away_from(base, plane, factor) for plane in rgb)
+
+
+@fusable
+def turn_hue(words: Tensor, turns: Tensor) -> Tensor:
+    """Rotate HSV's hue. Angles are kept in sixths of a turn times the chroma, which avoids dividing."""
+    red, green, blue = planes(words)
+    value = red.maximum(green).maximum(blue)
+    chroma = value - red.minimum(green).minimum(blue)
+    not_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(value == red, green - blue, not_red) + each(6 * turns) * chroma
+
+    def channel(own_hue: int) -> Tensor:
+        distance = ((hue - own_hue * chroma).abs() - 3 * chroma).abs()  # from the opposite hue, either way round
+        distance = distance.minimum(6 * chroma - distance)
+        return value + 0.5 - (2 * chroma - distance).clamp(min=0).minimum(chroma)
+
+    return pack(channel(own_hue) for own_hue in (0, 2, 4))
+
+
+@fusable
+def remap(words: Tensor, kept_bits: Tensor, invert_from: Tensor) -> Tensor:
+    """Mask each level (posterize), and invert those from a threshold up (solarize, invert)."""
+    return pack(
+        torch.where(level >= each(invert_from), 255 - level, level) & each(kept_bits) for level in levels(words)
+    )
+
+
+@fusable
+def autocontrast(words: Tensor) -> Tensor:
+    def stretch(plane: Tensor) -> Tensor:
+        low, high = plane.amin((1, 2), keepdim=True), plane.amax((1, 2), keepdim=True)
+        flat = low == high
+        return ((plane - torch.where(flat, 0, low)) / torch.where(flat, 1, (high - low) * (1 / 255))).clamp(0, 255)
+
+    return pack(stretch(plane) for plane in planes(words))
+
+
+def equalize(words: Tensor) -> Tensor:
+    """Flatten each channel's histogram through a lookup table, by Pillow's rule."""
+    level = words.flatten(1)[..., None].view(torch.uint8)[..., :3].transpose(1, 2)
+    level = level.to(torch.int64, memory_format=torch.contiguous_format)
+    counts = words.new_zeros(len(words), 3, 256).scatter_add_(2, level, words.new_ones(1).expand(level.shape))
+    up_to = counts.cumsum(2, dtype=torch.int32)
+    step = torch.where(up_to < level.shape[2], up_to, 0).amax(2, keepdim=True) // 255  # the top level isn't counted
+    spread = ((up_to - counts + step // 2).float() / step.clamp(min=1)).clamp(max=255).int()
+    table = torch.where(step > 0, spread, torch.arange(256, dtype=torch.int32, device=words.device))
+    return pack(table.gather(2, level).unbind(1)).view_as(words)

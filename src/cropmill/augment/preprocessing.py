@@ -1,0 +1,43 @@
+"""Evaluation's preprocessing as plain data, which a checkpoint or an export carries."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from cropmill.augment.parse import parse_ops
+from cropmill.augment.pipeline import Pipeline
+from cropmill.augment.plan import Target
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    ops: list[Any]  # as written in YAML
+    target: Target
+
+    @property
+    def channels(self) -> int:
+        return self.target.normalisation.channels
+
+    def pipeline(self, source_size: tuple[int, int] | None = None, source_channels: int = 3) -> Pipeline:
+        to_gray = self.channels < source_channels
+        return Pipeline(
+            parse_ops(self.ops, "aug.eval"), self.target, train=False, source_size=source_size, to_gray=to_gray
+        )
+
+    def described(self) -> dict[str, Any]:
+        """For a program that has to do the same without cropmill."""
+        target, normalisation = self.target, self.target.normalisation
+        return {
+            "ops": self.ops,
+            "size": self.pipeline().size,
+            "crop_fraction": target.crop_fraction,
+            "sizes_for": target.sizes_for,
+            "interpolation": target.interpolation,
+            "antialias": True,
+            "channels": "gray" if self.channels == 1 else "BGR" if normalisation.bgr else "RGB",
+            "white": normalisation.white,
+            "mean": normalisation.mean,
+            "std": normalisation.std,
+        }
+
+    def resized(self, size: tuple[int, int]) -> "Preprocessing":
+        return replace(self, target=replace(self.target, size=size))
