@@ -1,0 +1,162 @@
+"""A source's splits made ready for training: one list of classes, readable files, a hold-out and a subset."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from cropmill.data.holdout import hold_out, stratified_share
+from cropmill.data.photos import Photos, UnreadableError, to_bytes
+from cropmill.data.split import Split, composed
+from cropmill.data.threads import in_parallel
+from cropmill.errors import UserError, closest, some
+from cropmill.progress import tracked
+
+SPLITS = ("train", "val", "test")
+CHECKED_UP_TO = 100_000  # files in a split; in a larger one, damage is found when a file is first used
+
+Source = Callable[[str], Split | None]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Split | None
+    val: Split | None
+    test: Split | None
+    notes: Sequence[str] = ()
+    skipped: Sequence[UnreadableError] = ()
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {name: split for name in SPLITS if (split := getattr(self, name))}
+
+    @property
+    def first(self) -> Split:
+        return next(iter(self.splits.values()))
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.first.classes)
+
+    @property
+    def skipped_list(self) -> str:
+        return "".join(f"{error.name}\t{error.reason}\n" for error in self.skipped)
+
+    def remarks(self) -> list[str]:
+        """What the user should know was left out."""
+        names = some([error.name for error in self.skipped])
+        skipped = [f"skipped {len(self.skipped):,} unreadable file(s), listed in skipped.txt: {names}"] if names else []
+        return [f"note: {note}" for note in (*self.notes, *skipped)]
+
+
+def read_splits(source: Source, chosen_classes: Sequence[str] | None = None) -> Dataset:
+    """The source's own splits, labelled by the first one's classes."""
+    found = {name: split for name in SPLITS if (split := source(name)) is not None}
+    notes = [note for split in found.values() for note in split.notes]
+    splits = {name: split for name, split in found.items() if len(split)}
+    if not splits or ("train" in found and "train" not in splits):
+        where = next((split.origin for split in found.values()), "data.root")
+        raise UserError(
+            f"{where} has no labelled images. " + " ".join(f"{note}." for note in notes) + " Check data.root."
+        )
+    first = next(iter(splits.values()))
+    classes = list(first.classes) if chosen_classes is None else _chosen(first, chosen_classes)
+    for split in splits.values():
+        if chosen_classes is None:
+            _refuse_unknown_classes(split, first)
+    labelled = {name: split.relabelled(classes) for name, split in splits.items()}
+    if not next(iter(labelled.values())):
+        raise UserError(f"{first.origin} has no images of the classes in data.classes. Choose others.")
+    return Dataset(**{name: labelled.get(name) or None for name in SPLITS}, notes=notes, skipped=())
+
+
+def _chosen(split: Split, names: Sequence[str]) -> list[str]:
+    wanted = {composed(name) for name in names}
+    for name in sorted(wanted - set(split.classes)):
+        raise UserError(f"data.classes has '{name}', which {split.origin} lacks{closest(name, split.classes)}.")
+    return [name for name in split.classes if name in wanted]
+
+
+def _refuse_unknown_classes(split: Split, first: Split) -> None:
+    known = set(first.classes)
+    for name, count in zip(split.classes, split.class_counts, strict=True):
+        if count and name not in known:
+            raise UserError(
+                f"{split.origin} has the class '{name}', which {first.origin} lacks{closest(name, known)}. "
+                "Rename it, or remove it."
+            )
+
+
+def unreadable(split: Split, threads: int, *, decode: bool) -> dict[int, UnreadableError]:
+    """The rows that fail a quick check or, with `decode`, a full one."""
+    photos = split.images
+    if not isinstance(photos, Photos):
+        return {}
+
+    def attempt(row: int) -> UnreadableError | None:
+        try:
+            photos.whole(row, shrink=8) if decode else photos.check(row)
+        except UnreadableError as error:
+            return error.bare()
+        return None
+
+    rows = split.rows.tolist()
+    results = tracked(in_parallel(attempt, rows, threads), len(rows), f"Checking {split.origin}")
+    return {row: error for row, error in zip(rows, results, strict=True) if error}
+
+
+def without_damage(dataset: Dataset, on_error: Literal["raise", "skip"], threads: int) -> Dataset:
+    """Only training files may be skipped: a score must cover every image that it claims to."""
+    for name, split in dataset.splits.items():
+        skips = name == "train" and on_error == "skip"
+        damaged = unreadable(split, threads, decode=skips) if skips or len(split) <= CHECKED_UP_TO else {}
+        if damaged and skips and len(damaged) < len(split):
+            train = split.only(np.setdiff1d(split.rows, list(damaged)))
+            dataset = replace(dataset, train=train, skipped=list(damaged.values()))
+        elif damaged:
+            first, *others = damaged.values()
+            also = f" Also unreadable: {some([error.name for error in others])}." if others else ""
+            remedy = " data.on_error=skip trains without such files." if name == "train" else ""
+            remedy = " Evaluation never skips an image." if name != "train" and on_error == "skip" else remedy
+            raise UserError(f"{first}{also}{remedy}")
+    return dataset
+
+
+def divided(dataset: Dataset, val_fraction: float, seed: int, stride: int, fraction: float) -> Dataset:
+    """Hold out validation images if there are none, and then thin out the training images."""
+    train, val = dataset.train, dataset.val
+    if train is None:
+        return dataset
+    if val is None and val_fraction:
+        train, val = hold_out(train, val_fraction, seed)
+    train = train.only(train.rows[::stride])
+    if fraction < 1:
+        train = stratified_share(train, fraction, seed)
+    return replace(dataset, train=train, val=val or None)
+
+
+def measure_statistics(split: Split, gray: bool, threads: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Each channel's mean and std on the scale of 0 to 1, from images spread evenly over the split."""
+    from cropmill.augment.normalisation import LUMA
+
+    def moments(pixels: np.ndarray) -> np.ndarray:
+        values = pixels.reshape(-1, pixels.shape[-1]) / 255
+        if gray and values.shape[1] == 3:
+            values = (values * LUMA).sum(1, keepdims=True)
+        return np.stack([values.mean(0), np.square(values).mean(0)])
+
+    images = split.images
+    if isinstance(images, Photos):
+        rows = split.rows[:: max(len(split) // 500, 1)].tolist()
+        parts = list(in_parallel(lambda row: moments(to_bytes(_thinned(images.whole(row)))[..., :3]), rows, threads))
+        mean, square = np.mean(parts, 0)
+    else:
+        mean, square = moments(images[split.rows[:: max(len(split) * images[0].size // 10**7, 1)]])
+    std = np.sqrt(np.maximum(square - mean**2, 1e-6))
+    return tuple(mean.round(4).tolist()), tuple(std.round(4).tolist())
+
+
+def _thinned(words: np.ndarray) -> np.ndarray:
+    step = max(min(words.shape) // 128, 1)
+    return np.ascontiguousarray(words[::step, ::step])

@@ -1,0 +1,133 @@
+"""Photos that are stored as image files, wherever those lie."""
+
+import hashlib
+import io
+from abc import abstractmethod
+from typing import BinaryIO
+
+import numpy as np
+from PIL import UnidentifiedImageError
+
+from cropmill.augment.random import Array
+from cropmill.data import jpeg, pixels
+from cropmill.data.photos import Box, Patch, Photos, UnreadableError
+
+MAX_FILE_BYTES = 2 << 30
+HEAD = 1 << 13  # holds most JPEG headers
+LONG_HEAD = 1 << 20  # holds those with a thumbnail or a colour profile
+PNG_END = b"IEND\xaeB`\x82"
+HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1", b"ftypmsf1", b"ftyphevc")
+
+
+class EncodedPhotos(Photos):
+    """`exif=False` keeps images as they are stored, which is the convention of the standard benchmarks."""
+
+    def __init__(self, count: int, exif: bool) -> None:
+        self.exif = exif
+        self._sizes = np.zeros((count, 2), np.int32)  # filled as headers are read
+
+    @abstractmethod
+    def open(self, index: int) -> BinaryIO: ...
+
+    @abstractmethod
+    def byte_count(self, index: int) -> int: ...
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def holds_files(self, index: int) -> bool:
+        """Whether `contents` is an image file as its author saved it."""
+        return True
+
+    def contents(self, index: int) -> bytes:
+        try:
+            with self.open(index) as file:
+                return file.read()
+        except OSError as error:
+            raise self._unreadable(index, error) from error
+
+    def size(self, index: int) -> tuple[int, int]:
+        height, width = self._sizes[index].tolist()
+        if not height:
+            try:
+                with self.open(index) as file:
+                    height, width = self._sizes[index] = self._read_size(file)
+            except Exception as error:  # damaged files make decoders raise nearly anything
+                raise self._unreadable(index, error) from error
+        return height, width
+
+    def known_sizes(self, indices: Array) -> Array | None:
+        sizes = self._sizes[indices].astype(np.int64)
+        return sizes if sizes.all() else None
+
+    def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
+        data = self.contents(index)
+        try:
+            size, patch = self._decode(data, box, shrink)
+        except Exception as error:
+            raise self._unreadable(index, error) from error
+        if size != self.size(index):
+            raise UnreadableError(self.name(index), "it changed while it was in use")
+        return patch
+
+    def check(self, index: int) -> None:
+        """Read the header and the last bytes. Only a file that may have been cut short is decoded."""
+        self.size(index)
+        with self.open(index) as file:
+            file.seek(max(file.seek(0, io.SEEK_END) - len(PNG_END), 0))
+            if file.read().endswith((jpeg.END, PNG_END)):
+                return
+        data = self.contents(index)
+        header = jpeg.parse(data)
+        if not (header and data.find(jpeg.END, header.scan_at) > 0):  # phones append videos and depth maps
+            self.whole(index)
+
+    def identity(self, index: int, depth: int) -> object:
+        try:
+            if depth == 0:
+                return self.byte_count(index)
+            with self.open(index) as file:
+                if depth == 1:
+                    file.seek(self.byte_count(index) // 2)
+                    return file.read(32)
+                return hashlib.file_digest(file, "sha256").digest()  # type: ignore[call-overload]
+        except OSError as error:
+            raise self._unreadable(index, error) from error
+
+    def _read_size(self, file: BinaryIO) -> tuple[int, int]:
+        head = file.read(HEAD)
+        header = jpeg.parse(head) or jpeg.parse(head + file.read(LONG_HEAD if head[:2] == b"\xff\xd8" else 0))
+        if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
+            raise ValueError(f"it is larger than the limit, {MAX_FILE_BYTES >> 30} GiB")
+        if header:
+            pixels.refuse_huge(header.height, header.width)
+            return pixels.turned(header[:2], pixels.orientation_in(header.exif) if self.exif else 1)
+        if not head:
+            raise ValueError("it is empty")
+        file.seek(0)
+        try:
+            with pixels.opened(io.BufferedReader(file)) as image:  # type: ignore[type-var]
+                return pixels.turned((image.height, image.width), pixels.orientation_of(image) if self.exif else 1)
+        except UnidentifiedImageError:
+            if head[4:12] in HEIF_BRANDS:
+                raise ValueError("it is HEIC, which needs `pip install pillow-heif`") from None
+            raise ValueError("it is damaged, or isn't JPEG, PNG, WebP, BMP, TIFF, GIF or AVIF") from None
+
+    def _decode(self, data: bytes, box: Box, shrink: int) -> tuple[tuple[int, int], Patch]:
+        if header := jpeg.parse(data):
+            stored, orientation = header[:2], pixels.orientation_in(header.exif) if self.exif else 1
+            bottom = pixels.stored_box(box, stored, orientation)[2]
+            words = jpeg.decode_down_to(bytearray(data), header, bottom, shrink)
+            if words is not None:
+                return pixels.turned(stored, orientation), pixels.upright(
+                    Patch(words, 0, 0, shrink), stored, orientation
+                )
+        with pixels.opened(io.BytesIO(data)) as image:
+            stored, orientation = (image.height, image.width), pixels.orientation_of(image) if self.exif else 1
+            top, left, bottom, right = pixels.stored_box(box, stored, orientation)
+            patch = Patch(pixels.words_of(pixels.to_rgb(image.crop((left, top, right, bottom)))), top, left)
+        return pixels.turned(stored, orientation), pixels.upright(patch, stored, orientation)
+
+    def _unreadable(self, index: int, error: Exception) -> UnreadableError:
+        reason = "it is missing" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
+        return UnreadableError(self.name(index), str(reason).rstrip(".") or type(error).__name__)

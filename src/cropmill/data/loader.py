@@ -1,0 +1,127 @@
+"""The loader: an order, a pipeline and a feed, giving batches that are ready for a model."""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cropmill.augment.engine import Engine
+from cropmill.augment.execute import Executor
+from cropmill.augment.pipeline import Pipeline
+from cropmill.augment.random import Draw
+from cropmill.data.cache import CachedPhotos, ResizedCache
+from cropmill.data.feeds import ArrayFeed, Block, Fed, PhotoFeed
+from cropmill.data.order import Order
+
+BLOCK_PIXELS = 1 << 20  # small batches are planned and augmented several at a time, up to this size
+SMALL_SIDE = 128  # larger images are resized faster one at a time than by the batch kernel
+
+
+class Batch(NamedTuple):
+    images: Tensor  # normalised, (n, channels, height, width)
+    labels: Tensor  # class numbers (n,), or with mixup or cutmix, probabilities (n, classes)
+    indices: Tensor  # each image's place in the split that its source returned
+
+
+def lives_on_device(order: Order, pipeline: Pipeline) -> bool:
+    size = order.split.image_size
+    return size is not None and max(size) <= SMALL_SIDE and pipeline.one_size_throughout
+
+
+class Loader:
+    """Each full pass is a new epoch. The caller owns the tensors that it yields."""
+
+    batch_sampler = None  # Lightning looks for this too
+
+    def __init__(
+        self,
+        order: Order,
+        pipeline: Pipeline,
+        *,
+        device: torch.device | str = "cpu",
+        threads: int = 1,
+        compiles: bool = False,
+        cache: bool = False,
+        dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+        pipeline_in: Callable[[int], Pipeline] | None = None,
+    ) -> None:
+        """`pipeline_in` gives each epoch's pipeline, where that changes."""
+        self.order, self.pipeline, self.engine = order, pipeline, Engine(device, compiles)
+        self.epoch = 0
+        self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
+        self.seconds_waited = 0.0
+        self._pipeline_in = pipeline_in
+        self._dtype = getattr(torch, dtype)
+        split, normalisation = order.split, pipeline.target.normalisation
+        self._executor = Executor(self.engine, normalisation)
+        self._feed: ArrayFeed | PhotoFeed
+        if lives_on_device(order, pipeline):
+            self._feed = ArrayFeed(split, self.engine)
+        elif cache and order.train:
+            shared = order.ranks > 1 and torch.distributed.is_initialized()
+            cached = CachedPhotos(split.photos, split.rows, min(pipeline.size), threads, shared)
+            self._feed = PhotoFeed(cached, normalisation, self.engine, threads)
+        else:
+            self._feed = PhotoFeed(split.photos, normalisation, self.engine, threads, ResizedCache() if cache else None)
+
+    def __len__(self) -> int:
+        """The batches of the next pass."""
+        return len(self.order) - self.first_batch
+
+    @property
+    def sampler(self) -> "Loader":
+        """Lightning, and loops written for a DistributedSampler, look here for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[Batch]:
+        asked = time.perf_counter()
+        epoch, first = self.epoch, self.first_batch
+        self.first_batch = 0
+        if self._pipeline_in:
+            self.pipeline = self._pipeline_in(epoch)
+        pixels = max(np.prod(self.pipeline.size), np.prod(self.order.split.image_size or 1))
+        per_block = max(BLOCK_PIXELS * self.order.ranks // (int(pixels) * self.order.batch_size), 1)
+        start = first - first % per_block
+        blocks = self._feed(self.pipeline, self._blocks(epoch, start, per_block))
+        batches = (batch for fed in blocks for batch in self._finish(fed))
+        for number, batch in enumerate(batches, start):
+            if number == len(self.order) - 1:  # here, because a caller that counts batches never comes back for more
+                self.epoch = epoch + 1
+            if number >= first:
+                self.seconds_waited += time.perf_counter() - asked
+                yield batch
+                asked = time.perf_counter()
+
+    def _blocks(self, epoch: int, start: int, per_block: int) -> Iterator[Block]:
+        rows = self.order.rows(epoch)
+        for first in range(start, len(self.order), per_block):
+            batches = [self.order.positions(batch) for batch in range(first, min(first + per_block, len(self.order)))]
+            positions = np.concatenate(batches)
+            draw = Draw.at(self.order.seed, epoch, positions, rows[positions])
+            yield Block(rows[positions], draw, list(map(len, batches)))
+
+    def _finish(self, fed: Fed) -> Iterator[Batch]:
+        block, plan, words = fed
+        executor, split = self._executor, self.order.split
+        # The 8-bit steps run on the whole block. Floats are made batch by batch, so that each has its own memory.
+        count = next((n for n, step in enumerate(plan.steps) if getattr(step, "floats", False)), len(plan.steps))
+        if len(words):
+            words = executor.run(plan.steps[:count], words)
+        all_labels, all_indices = self.engine.upload(split.labels[block.rows]), self.engine.upload(block.rows)
+        for start, stop in pairwise(accumulate(block.batch_sizes, initial=0)):
+            rows = slice(start, stop)
+            labels = all_labels[rows].clone()
+            images = executor.floats(
+                executor.run(plan.steps[count:], words[rows], rows) if stop > start else words[rows]
+            )
+            if plan.mix:
+                labels = torch.nn.functional.one_hot(labels, len(split.classes)).float()
+                images, labels = executor.mix(plan.mix, images, labels, rows, distance=self.order.views)
+            yield Batch(images.to(self._dtype), labels, all_indices[rows].clone())

@@ -1,0 +1,117 @@
+"""A folder that `cropmill pack` wrote. Its files are mapped into memory, and each record is checked at first use."""
+
+import io
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+
+from cropmill import manifest
+from cropmill.augment.random import Array
+from cropmill.data import pixels, tiles
+from cropmill.data.encoded import EncodedPhotos
+from cropmill.data.photos import Box, Patch
+from cropmill.data.split import Split
+from cropmill.data.tiles import Layout, Tiled
+from cropmill.errors import UserError
+
+
+class DamagedPackError(UserError):
+    def __init__(self, path: Path, how: str) -> None:
+        super().__init__(f"{path} {how}. Copy or make the pack again.")
+
+
+def pack(root: Path, split: str) -> Split | None:
+    about = manifest.read(root)
+    if split not in about["splits"]:
+        return None
+    own, index_file = about["splits"][split], root / f"{split}-index.arrow"
+    if not index_file.is_file() or xxh3_64_hexdigest(stored := index_file.read_bytes()) != own["index_xxh3"]:
+        raise DamagedPackError(index_file, "is damaged or missing")
+    index = pa.ipc.open_file(stored).get_batch(0)
+    files = {root / f"{split}-{number:04}.arrow": size for number, size in enumerate(own["files"])}
+    photos = PackedPhotos(files, index, own["exif"])
+    images: Any = photos
+    if own["raw_shape"]:
+        joined = b"".join(photos.record(row) for row in range(len(photos)))
+        images = np.frombuffer(joined, np.uint8).reshape(len(photos), *own["raw_shape"])
+    return Split(images, index["label"].to_numpy(), about["classes"], f"{root} ({split})")
+
+
+def _batches(path: Path, size: int) -> list[tuple[Path, Array, memoryview]]:
+    """Each batch's offsets and bytes, which stay in the file until they are touched."""
+    if not path.is_file():
+        raise DamagedPackError(path, "is missing")
+    if path.stat().st_size != size:
+        raise DamagedPackError(path, f"is cut short or damaged: it has {path.stat().st_size:,} bytes, and not {size:,}")
+    try:
+        reader = pa.ipc.open_file(pa.memory_map(str(path)))
+        columns = [reader.get_batch(number).column(0) for number in range(reader.num_record_batches)]
+        return [
+            (path, np.frombuffer(c.buffers()[1], np.int64, len(c) + 1), memoryview(c.buffers()[2]).cast("B"))
+            for c in columns
+        ]
+    except (pa.ArrowException, OSError, ValueError, IndexError, TypeError) as error:
+        raise DamagedPackError(path, "is damaged") from error
+
+
+class PackedPhotos(EncodedPhotos):
+    def __init__(self, files: dict[Path, int], index: pa.RecordBatch, exif: bool) -> None:
+        super().__init__(len(index), exif)
+        self._batches = [batch for path, size in files.items() for batch in _batches(path, size)]
+        counts = [len(offsets) - 1 for _, offsets, _ in self._batches]
+        if sum(counts) != len(index):
+            raise DamagedPackError(next(iter(files)), "or a file beside it is damaged")
+        spans = np.concatenate([np.stack([offsets[:-1], offsets[1:]], 1) for _, offsets, _ in self._batches])
+        self._places = np.column_stack([np.repeat(np.arange(len(counts)), counts), spans])
+        self._sizes[:] = np.column_stack([index["height"], index["width"]])
+        self._forms = np.column_stack([index[name] for name in ("orientation", *Layout._fields)])
+        self._names, self._hashes = index["name"], index["xxh3"].to_numpy()
+        self._checked = bytearray(len(index))
+
+    def name(self, index: int) -> str:
+        return str(self._names[index].as_py())
+
+    def record(self, index: int) -> memoryview:
+        batch, start, stop = self._places[index].tolist()
+        path, _, data = self._batches[batch]
+        record = data[start:stop]
+        if not self._checked[index]:
+            if xxh3_64_intdigest(record) != int(self._hashes[index]):
+                raise DamagedPackError(path, f"is damaged where it holds {self.name(index)}")
+            self._checked[index] = True
+        return record
+
+    def open(self, index: int) -> BinaryIO:
+        return io.BytesIO(self.record(index))
+
+    def byte_count(self, index: int) -> int:
+        return int(self._places[index, 2] - self._places[index, 1])
+
+    def holds_files(self, index: int) -> bool:
+        return not self._forms[index, 1]
+
+    def check(self, index: int) -> None:
+        self.record(index)
+
+    def identity(self, index: int, depth: int) -> object:
+        return int(self._hashes[index])
+
+    def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
+        orientation, *numbers = self._forms[index].tolist()
+        layout = Layout._make(numbers)
+        if not layout.tile_height:
+            return super().read(index, box, shrink)
+        record, stored = self.record(index), pixels.turned(self.size(index), orientation)
+        rows, columns = -(-stored[0] // layout.tile_height), -(-stored[1] // layout.tile_width)
+        lengths = np.ndarray((rows, columns), "<u2", record, len(record) - 2 * rows * columns)
+        patch = tiles.decode(Tiled(record, lengths, layout), pixels.stored_box(box, stored, orientation), shrink)
+        if patch is None:
+            raise DamagedPackError(
+                self._batches[self._places[index, 0]][0], f"is damaged where it holds {self.name(index)}"
+            )
+        # Without what fills the last tiles.
+        words = patch.words[: -(-(stored[0] - patch.top) // shrink), : -(-(stored[1] - patch.left) // shrink)]
+        return pixels.upright(Patch(words, patch.top, patch.left, shrink), stored, orientation)

@@ -1,0 +1,102 @@
+"""Two columns of a CSV file, as people and spreadsheets save it."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from cropmill.errors import UserError
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50  # rows
+MAX_BYTES = 1 << 30
+
+
+class Column(NamedTuple):
+    """A column is known by one of its names. An earlier group of names wins over a later one."""
+
+    key: str  # the setting that names it outright
+    names: Sequence[Sequence[str]]
+
+
+class MissingColumnError(UserError):
+    def __init__(self, message: str, column: Column) -> None:
+        super().__init__(message)
+        self.column = column
+
+
+def _plain(cell: str) -> str:
+    return re.sub(r"[\W_]+", "", cell.casefold())
+
+
+def _matches(cells: Sequence[str], column: Column) -> list[int]:
+    for group in column.names:
+        names = set(map(_plain, group))
+        if found := [number for number, cell in enumerate(cells) if cell.strip() and _plain(cell) in names]:
+            return found
+    return []
+
+
+def _rows(text: str, separator: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+
+def _find_header(path: Path, text: str, columns: Sequence[Column]) -> tuple[str, int, list[str]]:
+    """The separator, number and cells of the first row that names every column."""
+    start = text[: 1 << 16]
+    rows = [
+        (n, sep, cells) for sep in SEPARATORS for n, cells in enumerate(islice(_rows(start, sep), HEADER_WITHIN), 1)
+    ]
+    counts = [sum(bool(_matches(cells, column)) for column in columns) for *_, cells in rows]
+    if not any(cell.strip() for *_, cells in rows for cell in cells):
+        raise UserError(f"{path} is empty. Give it a header such as 'path,label', and a row for each image.")
+    _, (number, separator, cells) = max(
+        zip(counts, rows, strict=True), key=lambda x: (x[0], len(x[1][2]) > 1, -x[1][0])
+    )
+    for column in columns:
+        found = _matches(cells, column)
+        if not found:
+            raise MissingColumnError(
+                f"{path} has no column named '{column.names[0][0]}' or the like: row {number} has {cells}. "
+                f"Add a header row, or name the column with {column.key}.",
+                column,
+            )
+        if len(found) > 1:
+            raise UserError(
+                f"{path} has both '{cells[found[0]]}' and '{cells[found[1]]}'. Choose one with {column.key}."
+            )
+    return separator, number, cells
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is larger than the limit for a list, {MAX_BYTES >> 30} GiB. Check that it is one.")
+    with suppress(UnicodeError):
+        if "\0" not in (text := path.read_text("utf-8-sig")):
+            return text
+    raise UserError(f"{path} isn't UTF-8 text. Save it again, as 'CSV UTF-8' or UTF-8.")
+
+
+def read_columns(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number, as a spreadsheet shows it, and its cells in `columns`. Empty rows are passed over."""
+    text = read_text(path)
+    try:
+        separator, header_number, header = _find_header(path, text, columns)
+        places = [_matches(header, column)[0] for column in columns]
+        for number, cells in enumerate(islice(_rows(text, separator), header_number, None), header_number + 1):
+            cells = [cell.strip() for cell in cells]
+            if not any(cells) or cells == [cell.strip() for cell in header]:
+                continue
+            picked = [cells[place] if place < len(cells) else "" for place in places]
+            if any(cells[len(header) :]) or "\n" in "".join(picked):
+                raise UserError(
+                    f"{path}, row {number}: its cells don't line up with the header. "
+                    f"Put quotes around a value that holds {separator!r}, and close each quote."
+                )
+            yield number, picked
+    except csv.Error as error:
+        raise UserError(f"cannot read {path}: {error}. Look for a quote that isn't closed.") from error

@@ -1,0 +1,65 @@
+"""Threads for reading and decoding."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, or its container's quota if that is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
+
+
+def _stay_on_one_core(openmp: ThreadpoolController) -> None:
+    """Keep torch from starting a team of threads under this one. OpenMP's limit belongs to the calling thread."""
+    torch.get_num_threads()  # torch sets the limit at a thread's first call, which must not come after ours
+    openmp.limit(limits=1)
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(threads, "cropmill", _stay_on_one_core, (_openmp(),))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ahead(items: Iterable[T], count: int) -> Iterator[T]:
+    """The same items, each one made `count` items before it is needed."""
+    waiting: deque[T] = deque()
+    for item in items:
+        waiting.append(item)
+        if len(waiting) > count:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()
+
+
+def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int, chunk: int = 32) -> Iterator[R]:
+    """`map` on threads, in order, holding only a few chunks of results at a time."""
+    with thread_pool(threads) as pool:
+        futures = (pool.submit(list, map(work, items[at : at + chunk])) for at in range(0, len(items), chunk))
+        for future in ahead(futures, 2 * threads):
+            yield from future.result()

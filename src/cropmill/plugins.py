@@ -1,0 +1,68 @@
+"""The user's own modules: where they are found, and when a stored file may name them."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from cropmill.errors import UserError
+
+
+@cache
+def _built_in() -> set[str]:
+    texts = (
+        file.read_text("utf-8") for group in ("data", "model") for file in (files("cropmill.conf") / group).iterdir()
+    )
+    return {name for text in texts for name in re.findall(r"_target_: (\S+)", text)}
+
+
+def _op_names(items: Any) -> Iterator[str]:
+    for item in items if isinstance(items, list | tuple) else ():
+        for name, arguments in item.items() if isinstance(item, Mapping) else [(item, None)]:
+            yield str(name)
+            if isinstance(arguments, Mapping):
+                yield from _op_names(arguments.get("transforms"))
+
+
+def outside_names(config: Mapping[str, Any]) -> list[str]:
+    """The dotted paths in a configuration, or in part of one, that aren't cropmill's own."""
+    targets = [str(config[group]["_target_"]) for group in ("data", "model") if group in config]
+    ops = [name for key in ("train", "eval") for name in _op_names(config.get("aug", {}).get(key))]
+    return [name for name in targets if name not in _built_in()] + [name for name in ops if "." in name]
+
+
+def outside_modules(config: Mapping[str, Any]) -> list[str]:
+    return [name.rpartition(".")[0] for name in outside_names(config)]
+
+
+def refuse_untrusted(
+    config: Mapping[str, Any], where: str, trust: Sequence[str] = (), config_dir: str | Path | None = None
+) -> None:
+    """A stored file may call only what the user names again: by its module, or by their own config folder."""
+    own_files = [] if config_dir is None else [path.read_text("utf-8") for path in Path(config_dir).rglob("*.yaml")]
+    for name in outside_names(config):
+        module = name.rpartition(".")[0]
+        in_config_dir = config_dir is not None and Path(config_dir, module.replace(".", "/") + ".py").is_file()
+        named_there = any(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", text) for text in own_files)
+        if not (module in ([trust] if isinstance(trust, str) else trust) or in_config_dir or named_there):
+            raise UserError(
+                f"{where} would run {name}, which isn't part of cropmill. "
+                f"If that is your own code, add trust={module}, or --config-dir with your config folder."
+            )
+
+
+@contextmanager
+def findable(config: Mapping[str, Any], config_dir: str | Path | None) -> Iterator[None]:
+    """While a configuration needs them, modules are also found in the config folder, beside it, and in this folder."""
+    folders = [] if config_dir is None else [Path(config_dir).absolute(), Path(config_dir).absolute().parent]
+    added = [str(folder) for folder in (*folders, Path.cwd()) if outside_names(config)]
+    sys.path.extend(added)
+    try:
+        yield
+    finally:
+        for folder in added:
+            del sys.path[-1 - sys.path[::-1].index(folder)]
