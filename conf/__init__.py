@@ -1,0 +1,1 @@
+"""The built-in configuration, which Hydra finds as pkg://cropmill.conf."""

@@ -1,0 +1,3 @@
+# jitter, with a wide turn of hue.
+defaults: [jitter, _self_]
+hue: 0.2

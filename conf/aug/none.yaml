@@ -1,0 +1,2 @@
+# The images as they are.
+train: []

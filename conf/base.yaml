@@ -1,0 +1,128 @@
+# Every key, with its default. The files in data/, aug/, model/, optim/, trainer/ and logger/ change some of them.
+# null means that cropmill chooses.
+seed: 0
+
+data:
+  _target_: ???             # the function that reads a split
+  root: ${oc.env:CROPMILL_DATA,data}
+  mirror: null              # a URL that serves the dataset's files, in place of the official host
+  batch_size: 128           # one forward pass, over all devices
+  eval_batch_size: null     # follows batch_size
+  image_size: null          # a number or [h,w]; the images' own size, or 224 for photos
+  eval_size: null           # follows image_size
+  start_size: null          # progressive resizing: train at this size first,
+  grow: [0.0, 0.75]         # and grow to image_size between these shares of the epochs
+  channels: null            # 1 or 3
+  classes: null             # a list of the classes to keep
+  val_fraction: 0.1         # held out when there is no validation split; 0 trains on everything
+  split_seed: 0             # for the hold-out and `fraction`, apart from `seed`
+  stride: 1                 # train on every n-th image
+  fraction: 1.0             # train on this share of each class
+  balance: false            # draw each class equally often
+  on_error: raise           # or skip: leave out unreadable training files, and list them
+  threads: null             # for decoding, on each rank
+  cache: auto               # or ram, or none
+  cache_share: 0.5          # of the free memory, at most, for cache=auto
+  compile: null             # compile the augmentation kernels; by default when the job is long enough to repay it
+  flip: 0.5                 # the chance of a horizontal flip
+  normalize: null           # dataset, computed, imagenet, half, none or caffe
+  mean: null                # one value for each channel, on the scale of 0 to `white`
+  std: null
+  white: 1
+  crop_fraction: null       # the share of the short side that evaluation keeps
+  interpolation: null       # nearest, bilinear or bicubic
+  recipe:                   # what suits the dataset; pretrained weights, the preset and the keys above come first
+    epochs: 30
+    pretrained: false
+    weight_decay: 5.0e-4
+    normalize: computed
+    mean: null
+    std: null
+    crop_fraction: 1.0
+    crop: {RandomCrop: {padding: 4}}
+    eval: [Resize, CenterCrop]
+    only_own_classes: false # `evaluate` scores among this dataset's classes, and not all of the model's
+
+aug:
+  train: []
+  eval: ${data.recipe.eval}
+  flip: ${data.flip}
+  alternate_flip: false     # mirror each image in every second epoch, not at random
+  mixup: 0                  # alpha; with cutmix too, each sample gets one of the two
+  cutmix: 0                 # alpha
+  erase: 0                  # the chance of random erasing
+  views: 1                  # independent views of each image, from one decode
+  dtype: float32            # or float16, or bfloat16
+  sizes_for: null           # the ops' sizes are written for images of this side, and scale with data.image_size
+  normalize: null           # the preset's own, unless pretrained weights or data.normalize say otherwise
+  crop_fraction: null       # likewise
+
+model:
+  _target_: ???             # the function that builds the network
+  pretrained: false
+  small_stem: null          # keep the resolution in the first layers; by default from scratch, up to 64 px
+  drop_path: 0              # stochastic depth, at the last block
+  compile: null             # torch.compile; by default for long runs on a GPU
+  init_from: null           # a run folder or checkpoint to start from; other classes get a new head
+  freeze: false             # train the head alone
+  unfreeze: 0               # thaw the stages from the head down, over this share of the steps
+
+optim:
+  name: ???
+  lr: null                  # one of default_lr
+  default_lr: {scratch: 0.1, pretrained: 0.01}
+  momentum: 0.9
+  nesterov: true
+  betas: [0.9, 0.999]
+  weight_decay: ${data.recipe.weight_decay}
+  decay_all: false          # decay norms and biases too
+  layer_decay: 1.0          # each stage's learning rate, over that of the stage after it
+  schedule: cosine          # or step, one_cycle, linear or constant
+  warmup: 0.05              # a share of the steps
+  warmup_epochs: null       # in place of warmup
+  milestones: [0.5, 0.75]   # step: the shares of the steps at which the rate is multiplied by gamma
+  gamma: 0.1
+  loss: cross_entropy       # or bce
+  label_smoothing: 0.1
+  ema: 0                    # the decay of a moving average of the weights, such as 0.999
+  ema_every: 1              # steps between its updates
+  muon:                     # for optim=muon, which leaves the head, norms and biases to SGD
+    momentum: 0.95
+    steps: 5                # of Newton-Schulz
+    renormalize: false      # hold each weight's norm fixed, in place of decaying it
+    head_lr: 0.05
+    bias_lr: 0.05
+    rest_decay: 0           # the decay of what SGD trains, times its learning rate
+
+trainer:                    # +trainer.<name>=... passes any other argument to Lightning's Trainer
+  accelerator: auto         # or cpu, cuda or mps
+  devices: 1                # on each node; a number, a list of GPUs, or auto for all
+  num_nodes: 1
+  strategy: ddp             # on several devices; or fsdp
+  sync_batchnorm: false
+  precision: null           # 32-true, bf16-mixed or 16-mixed; by default mixed where the device has it natively
+  max_epochs: null          # data.recipe.epochs, unless max_steps is set
+  max_steps: null           # optimiser steps
+  limit_train_batches: null # a count, or a share, of each epoch
+  accumulate_grad_batches: 1
+  gradient_clip_val: null   # the largest norm of the gradient
+  check_val_every_n_epoch: 1
+  patience: null            # stop after this many validations without a better one
+  log_every_n_steps: 50
+
+test:
+  tta: none                 # test-time augmentation: flip, or translate, which also flips
+  precision: 32-true
+
+checkpoint:                 # also saved at each epoch's end
+  every_n_steps: null
+  every_minutes: 10
+
+logger:
+  name: ???
+  project: cropmill
+  entity: null
+  group: null               # the sweep's name
+  tags: []
+  mode: null                # online or offline; by default online when logged in
+  upload: []                # any of images, code and checkpoints

@@ -1,0 +1,17 @@
+# @package _global_
+# train.csv, and perhaps val.csv and test.csv, each with a column of paths and a column of labels.
+defaults:
+  - /photos
+  - override /aug: resized_crop
+  - override /model: resnet18
+  - override /optim: adamw
+
+data:
+  _target_: cropmill.data.sources.csv.csv
+  root: null                # to be given
+  path_column: null         # by default, found by its name
+  label_column: null
+  image_folder: null        # under root; by default root itself, the split's folder, or images/
+  exif: true
+  batch_size: 32
+  recipe: {epochs: 10, pretrained: true}

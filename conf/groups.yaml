@@ -1,0 +1,11 @@
+# The config groups, in the order that lets a dataset choose its preset, model and optimiser, and an experiment all.
+defaults:
+  - base
+  - trainer: default
+  - logger: wandb
+  - model: small_cnn
+  - optim: sgd
+  - aug: none
+  - data: digits
+  - experiment: null
+  - _self_

@@ -1,0 +1,2 @@
+defaults: [resnet20, _self_]
+depth: 56

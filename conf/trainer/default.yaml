@@ -1,0 +1,2 @@
+# One device: a GPU if there is one.
+devices: 1

@@ -1,0 +1,3 @@
+# Every GPU, with the weights, gradients and optimiser state divided among them.
+devices: auto
+strategy: fsdp

@@ -1,0 +1,114 @@
+"""Composing the configuration with Hydra, and saying in one line what was wrong with it."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from cropmill.errors import UserError, closest
+from cropmill.manifest import packed_setting
+
+Config = dict[str, Any]
+GROUPS = ("data", "aug", "model", "optim", "trainer", "logger", "experiment")
+
+OmegaConf.register_new_resolver("cropmill.packed", packed_setting, replace=True)
+
+
+def _compose(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> DictConfig:
+    """Hydra's `compose` needs its global instance, which the caller's own app may hold. This needs none."""
+    search_path = create_config_search_path("pkg://cropmill.conf")
+    if config_dir is not None:
+        search_path.append("command-line", f"file://{Path(config_dir).absolute()}")
+    shared = version.VersionBase.instance()
+    theirs = shared.version_base
+    version.setbase("1.3")
+    try:
+        return ConfigLoaderImpl(search_path).load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
+    finally:
+        shared.version_base = theirs
+
+
+def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
+    with explained(name, overrides, config_dir):
+        composed = _compose(name, overrides, config_dir)
+        return resolved(composed, composed.hydra.runtime.choices)
+
+
+def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
+    """Plain values, with the name of the file that each group chose."""
+    config: Config = {}
+    for key in map(str, composed):
+        if key != "hydra":
+            value = composed[key]
+            config[key] = (
+                OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+                if OmegaConf.is_config(value)
+                else value
+            )
+    return config | {"choices": {group: choices[group] for group in GROUPS if choices.get(group)}}
+
+
+def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:
+    """Each key's value, in Hydra's grammar, with nothing composed."""
+    with explained("train", overrides, None):
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+    for override in (override for override in parsed if override.is_sweep_override()):
+        raise UserError(f"'{override.input_line}' has several values. Give one.")
+    return {override.key_or_group: override.value() for override in parsed}
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= (
+            flattened(value, f"{prefix}{key}.") if isinstance(value, Mapping) and value else {f"{prefix}{key}": value}
+        )
+    return flat
+
+
+@contextmanager
+def explained(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> Iterator[None]:
+    """Turns the errors of Hydra and OmegaConf into UserErrors."""
+    try:
+        yield
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} needs a value. Add {error.full_key}=... to the command.") from None
+    except OverrideParseException as error:
+        key, equals, value = error.override.partition("=")
+        remedy = (
+            f"""Quote a value with spaces, commas or brackets: "{key}='{value}'".""" if equals else "Write key=value."
+        )
+        raise UserError(f"cannot understand '{error.override}'. {remedy}") from None
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise UserError(_explanation(error, name, overrides, config_dir)) from None
+
+
+def _explanation(error: Exception, name: str, overrides: Sequence[str], config_dir: str | Path | None) -> str:
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"there is no {group} '{option}'{closest(option, error.options)}. --help lists them all."
+    if match := re.match(r"Could not override '([^']+)'", text):
+        known = list(GROUPS)
+        with suppress(HydraException):
+            chosen = [override.split(",")[0] for override in overrides if override.partition("=")[0] in GROUPS]
+            known += flattened(OmegaConf.to_container(_compose(name, chosen, config_dir)))  # type: ignore[arg-type]
+        return f"there is no setting '{match[1]}'{closest(match[1], known)}. --help lists them all."
+    if match := re.match(r"Ambiguous value for argument '([^']+)'", text):
+        return f"'{match[1]}' has several values. Add -m to sweep over them, or put a list in brackets."
+    if "UserError while resolving interpolation: " in text:
+        return text.partition("interpolation: ")[2].splitlines()[0]
+    if match := re.search(r"MissingMandatoryValue while resolving interpolation: Missing mandatory value: (\S+)", text):
+        return f"{match[1]} needs a value. Add {match[1]}=... to the command."
+    return " ".join(text.partition("Config search path")[0].split())

@@ -1,0 +1,78 @@
+"""timm's models."""
+
+from typing import Any
+
+import timm
+from torch import nn
+
+from cropmill.augment.normalisation import Normalisation
+from cropmill.errors import UserError, closest
+from cropmill.models.build import Expected
+from cropmill.models.parts import blur_before_strides, shrink_stem
+
+# These would have timm read another file or contact a host of the config's choosing.
+REFUSED = ("checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
+
+
+def _config(name: str) -> Any:
+    architecture, _, tag = name.partition(".")
+    if not timm.is_model(architecture):
+        raise UserError(f"timm has no model '{name}'{closest(architecture, timm.list_models())}.")
+    if tag and name not in (tagged := timm.list_pretrained(f"{architecture}.*")):
+        raise UserError(f"timm has no weights '{name}'{closest(name, tagged)}.")
+    return timm.get_pretrained_cfg(name)
+
+
+def timm_model(
+    name: str,
+    num_classes: int,
+    channels: int,
+    image_size: tuple[int, int],
+    pretrained: bool,
+    small_stem: bool,
+    drop_path: float,
+    blurpool: bool = False,
+    **options: Any,
+) -> nn.Module:
+    config = _config(name)
+    for key in options.keys() & REFUSED:
+        raise UserError(f"model.{key} isn't passed to timm. To start from a file, use model.init_from.")
+    if pretrained and not (config and config.has_weights):
+        raise UserError(f"timm has no pretrained weights for '{name}'. Set model.pretrained=false.")
+    takes_one_size = bool(config and config.fixed_input_size)
+    if takes_one_size:
+        options = {"img_size": image_size} | options
+    if name.startswith(("vit_", "deit")) and "patch" in name:
+        options = (
+            {"dynamic_img_size": True} | ({"patch_size": max(min(image_size) // 8, 1)} if small_stem else {}) | options
+        )
+    if drop_path:
+        options["drop_path_rate"] = drop_path
+    try:
+        network: nn.Module = timm.create_model(name, pretrained, num_classes=num_classes, in_chans=channels, **options)
+    except (TypeError, AssertionError) as error:
+        raise UserError(f"timm cannot build {name} with {options}: {error}. Check the model's keys.") from error
+    except OSError as error:
+        raise UserError(
+            f"cannot fetch the weights {config.hf_hub_id or config.url}: "
+            f"{str(error).splitlines()[0].rstrip('.')}. Run once "
+            "with a network and copy ~/.cache/huggingface here, or set model.pretrained=false."
+        ) from error
+    if small_stem and not takes_one_size:
+        shrink_stem(network)
+    if blurpool:
+        blur_before_strides(network)
+    return network
+
+
+def _expected_input(name: str) -> Expected | None:
+    config = _config(name)
+    if config is None:
+        return None
+    normalisation = Normalisation(tuple(config.mean), tuple(config.std))
+    return Expected(
+        normalisation, config.interpolation, min(config.crop_pct, 1), config.input_size[1:], config.num_classes
+    )
+
+
+timm_model.expected_input = _expected_input  # type: ignore[attr-defined]

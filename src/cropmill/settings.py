@@ -1,0 +1,233 @@
+"""The configuration as checked, typed values. conf/base.yaml holds the defaults, and says what each key means."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field
+
+from cropmill.arguments import Count, Natural, NonNegative, Positive, Probability, Share, Size, checked, checked_value
+from cropmill.errors import NO_ROOT, UserError
+
+T = TypeVar("T")
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _folder(value: Any) -> Path:
+    if value is None:
+        raise UserError(NO_ROOT)
+    return Path(str(value)).expanduser()
+
+
+def _precision(value: Any) -> Any:
+    return {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(value), value)
+
+
+def _unless_endless(value: Any) -> Any:
+    return None if value == -1 else value
+
+
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(item) for item in _listed(value)])]
+Precision = Annotated[Literal["32-true", "bf16-mixed", "16-mixed"], BeforeValidator(_precision)]
+Limit = Annotated[Count | None, BeforeValidator(_unless_endless)]
+Normalize = Literal["dataset", "computed", "imagenet", "half", "none", "caffe"]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: Count
+    pretrained: bool
+    weight_decay: NonNegative
+    normalize: Normalize
+    mean: Numbers | None
+    std: Numbers | None
+    crop_fraction: Share
+    crop: Any
+    eval: Any
+    only_own_classes: bool
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    target: str
+    root: Annotated[Path, BeforeValidator(_folder)]
+    mirror: str | None
+    batch_size: Count
+    eval_batch_size: Count | None
+    image_size: Size | None
+    eval_size: Size | None
+    start_size: Size | None
+    grow: tuple[Probability, Probability]
+    channels: Literal[1, 3] | None
+    classes: Words | None
+    val_fraction: BelowOne
+    split_seed: Seed
+    stride: Count
+    fraction: Share
+    balance: bool
+    on_error: Literal["raise", "skip"]
+    threads: Annotated[int, Field(ge=1, le=1024)] | None
+    cache: Literal["auto", "ram", "none"]
+    cache_share: Share
+    compile: bool | None
+    flip: Probability
+    normalize: Normalize | None
+    mean: Numbers | None
+    std: Numbers | None
+    white: Positive
+    crop_fraction: Share | None
+    interpolation: Literal["nearest", "bilinear", "bicubic"] | None
+    recipe: Recipe
+    options: dict[str, Any]  # the keys that only this source has
+
+
+@dataclass(frozen=True)
+class AugSettings:
+    train: Any
+    eval: Any
+    flip: Probability
+    alternate_flip: bool
+    mixup: NonNegative
+    cutmix: NonNegative
+    erase: Probability
+    views: Annotated[int, Field(ge=1, le=64)]
+    dtype: Literal["float32", "float16", "bfloat16"]
+    sizes_for: Count | None
+    normalize: Normalize | None
+    crop_fraction: Share | None
+    options: dict[str, Any]  # the preset's own keys, which its ops refer to
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    target: str
+    pretrained: bool
+    small_stem: bool | None
+    drop_path: BelowOne
+    compile: bool | None
+    init_from: Path | None
+    freeze: bool
+    unfreeze: Probability
+    options: dict[str, Any]  # arguments of the network
+
+
+@dataclass(frozen=True)
+class MuonSettings:
+    momentum: BelowOne
+    steps: Annotated[int, Field(ge=1, le=100)]
+    renormalize: bool
+    head_lr: Positive
+    bias_lr: Positive
+    rest_decay: NonNegative
+
+
+@dataclass(frozen=True)
+class OptimSettings:
+    name: Literal["sgd", "adamw", "muon"]
+    lr: Positive | None
+    default_lr: dict[Literal["scratch", "pretrained"], Positive]
+    momentum: BelowOne
+    nesterov: bool
+    betas: tuple[BelowOne, BelowOne]
+    weight_decay: NonNegative
+    decay_all: bool
+    layer_decay: Share
+    schedule: Literal["cosine", "step", "one_cycle", "linear", "constant"]
+    warmup: BelowOne
+    warmup_epochs: NonNegative | None
+    milestones: tuple[Share, ...]
+    gamma: Share
+    loss: Literal["cross_entropy", "bce"]
+    label_smoothing: BelowOne
+    ema: BelowOne
+    ema_every: Count
+    muon: MuonSettings
+
+
+@dataclass(frozen=True)
+class TrainerSettings:
+    accelerator: Literal["auto", "cpu", "cuda", "gpu", "mps"]
+    devices: Annotated[int, Field(ge=1, le=256)] | list[Natural] | Literal["auto", -1]
+    num_nodes: Count
+    strategy: Literal["ddp", "fsdp", "auto", "ddp_find_unused_parameters_true"]
+    sync_batchnorm: bool
+    precision: Precision | None
+    max_epochs: Limit
+    max_steps: Limit
+    limit_train_batches: Count | Share | None
+    accumulate_grad_batches: Count
+    gradient_clip_val: NonNegative | None
+    check_val_every_n_epoch: Count
+    patience: Count | None
+    log_every_n_steps: Count
+    options: dict[str, Any]  # passed to Lightning's Trainer
+
+
+@dataclass(frozen=True)
+class ScoringSettings:
+    tta: Literal["none", "flip", "translate"]
+    precision: Precision
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every_n_steps: Count | None
+    every_minutes: Positive | None
+
+
+@dataclass(frozen=True)
+class LoggerSettings:
+    name: Literal["wandb", "csv", "tensorboard"]
+    project: str
+    entity: str | None
+    group: str | None
+    tags: Words
+    mode: Literal["online", "offline"] | None
+    upload: Annotated[tuple[Literal["images", "code", "checkpoints"], ...], BeforeValidator(_listed)]
+
+
+def section(cls: type[T], values: Mapping[str, Any], where: str) -> T:
+    """A class with a field `options` gathers there the keys that it doesn't know."""
+    known = {field.name for field in fields(cls)}  # type: ignore[arg-type]
+    named = {"target" if key == "_target_" else key: value for key, value in values.items()}
+    if "options" in known:
+        own = known - {"options"}
+        named = {key: named[key] for key in named.keys() & own} | {
+            "options": {k: v for k, v in named.items() if k not in own}
+        }
+    return checked(cls, named, where)
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    data: DataSettings
+    aug: AugSettings
+    model: ModelSettings
+    optim: OptimSettings
+    trainer: TrainerSettings
+    test: ScoringSettings
+    checkpoint: CheckpointSettings
+    logger: LoggerSettings
+    choices: Mapping[str, str]  # the file chosen from each config group
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Settings":
+        sections: dict[str, Any] = {
+            field.name: section(field.type, config[field.name], field.name)  # type: ignore[arg-type]
+            for field in fields(cls)
+            if field.name not in ("seed", "choices")
+        }
+        return cls(checked_value(Seed, config["seed"], "seed"), choices=config["choices"], **sections)
+
+    @property
+    def lr(self) -> float:
+        starts_trained = self.model.pretrained or self.model.init_from is not None
+        return self.optim.lr or self.optim.default_lr["pretrained" if starts_trained else "scratch"]

@@ -1,0 +1,238 @@
+"""The LightningDataModule: a loader for each split, on this rank's device."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+
+import torch
+from pytorch_lightning import LightningDataModule
+
+from cropmill.augment.pipeline import Pipeline
+from cropmill.augment.preprocessing import Preprocessing
+from cropmill.data.cache import CachedPhotos, free_memory
+from cropmill.data.dataset import Dataset
+from cropmill.data.loader import Loader
+from cropmill.data.order import Order
+from cropmill.data.photos import Photos
+from cropmill.data.split import Split
+from cropmill.data.threads import usable_cores
+from cropmill.errors import UserError
+from cropmill.models.build import Expected, expected_input
+from cropmill.settings import Settings
+from cropmill.training.inputs import choose_preprocessing, open_dataset, training_ops, training_size
+
+# Compiling takes 5 to 30 s, and saves 3 to 50 ns a pixel on a CPU.
+COMPILE_FROM = 10**9  # pixels in the whole job
+SIZE_STEPS = 4  # progressive resizing passes through at most this many smaller sizes
+
+
+class ImageData(LightningDataModule):
+    def __init__(
+        self,
+        settings: Settings,
+        dataset: Dataset,
+        preprocessing: Preprocessing,
+        device: torch.device | str,
+        threads: int,
+    ) -> None:
+        super().__init__()
+        self.settings, self.dataset, self.preprocessing = settings, dataset, preprocessing
+        self.classes = dataset.classes
+        self.device, self.threads = torch.device(device), threads
+        self.start = (0, 0)  # the epoch and batch that training resumes at
+        self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
+        self._loaders: dict[tuple[str, torch.device, int], Loader] = {}
+        self._pipelines: dict[tuple[int, int], Pipeline] = {}
+        # Built now, so that a faulty list of ops is refused before anything else is done.
+        self.eval_pipeline = preprocessing.pipeline(dataset.first.image_size, dataset.first.channels)
+        if dataset.train:
+            self.train_pipeline()
+
+    @classmethod
+    def from_settings(
+        cls,
+        settings: Settings,
+        device: torch.device | str = "cpu",
+        cores: int | None = None,
+        expected: Expected | None = None,
+    ) -> "ImageData":
+        threads = settings.data.threads or cores or usable_cores()
+        dataset = open_dataset(settings.data, threads)
+        if expected is None and settings.model.pretrained:
+            expected = expected_input(settings.model.target, settings.model.options)
+        return cls(settings, dataset, choose_preprocessing(settings, dataset.first, expected, threads), device, threads)
+
+    @property
+    def train_split(self) -> Split:
+        if self.dataset.train is None:
+            raise UserError(
+                f"data={self.settings.choices['data']} has no training images here, only {self.dataset.first.origin}. "
+                "Score a model on those with `cropmill evaluate`, or check data.root."
+            )
+        return self.dataset.train
+
+    @cached_property
+    def batches_per_epoch(self) -> int:
+        count = len(Order(self.train_split, self.settings.data.batch_size, True, views=self.settings.aug.views))
+        limit = self.settings.trainer.limit_train_batches
+        return min(count, max(int(count * limit), 1) if isinstance(limit, float) else limit or count)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.batches_per_epoch / self.settings.trainer.accumulate_grad_batches)
+
+    @cached_property
+    def total_steps(self) -> int:
+        epochs, steps = self.settings.trainer.max_epochs, self.settings.trainer.max_steps
+        if steps and not epochs:
+            return steps
+        return min((epochs or self.settings.data.recipe.epochs) * self.steps_per_epoch, steps or 2**62)
+
+    @property
+    def epochs(self) -> int:
+        return math.ceil(self.total_steps / self.steps_per_epoch)
+
+    @cached_property
+    def compiles(self) -> bool:
+        data = self.settings.data
+        if data.compile is not None:
+            return data.compile
+        if self.dataset.train is None:
+            return False
+        samples = self.epochs * min(
+            self.batches_per_epoch * data.batch_size, len(self.train_split) * self.settings.aug.views
+        )
+        return samples * math.prod(self.train_pipeline().size) >= COMPILE_FROM
+
+    def size_in(self, epoch: int) -> tuple[int, int]:
+        """The training size. With `data.start_size` it grows in a few equal steps."""
+        data = self.settings.data
+        full = training_size(data, self.train_split)
+        if data.start_size is None:
+            return full
+        first, last = (share * self.epochs for share in data.grow)
+        grown = (
+            1.0
+            if epoch >= last
+            else max(math.floor((epoch - first) / (last - first or 1) * SIZE_STEPS), 0) / SIZE_STEPS
+        )
+        height, width = (
+            end - round((end - start) * (1 - grown) / 2) * 2 for start, end in zip(data.start_size, full, strict=True)
+        )
+        return height, width
+
+    def train_pipeline(self, epoch: int | None = None) -> Pipeline:
+        split = self.train_split
+        size = training_size(self.settings.data, split) if epoch is None else self.size_in(epoch)
+        if size not in self._pipelines:
+            target, to_gray = (
+                replace(self.preprocessing.target, size=size),
+                self.preprocessing.channels < split.channels,
+            )
+            ops = training_ops(self.settings.aug)
+            self._pipelines[size] = Pipeline(ops, target, train=True, source_size=split.image_size, to_gray=to_gray)
+        return self._pipelines[size]
+
+    @cached_property
+    def cached_splits(self) -> frozenset[str]:
+        """Those that fit: training photos first, then the resized validation and test images."""
+        data = self.settings.data
+        repeats = self.dataset.train is not None and self.epochs > 1
+        if data.cache == "none" or (data.cache == "auto" and not repeats):
+            return frozenset()
+        free = free_memory()
+        room, chosen = free * (data.cache_share if data.cache == "auto" else 0.9), set()
+        for name, split in self.dataset.splits.items():
+            if not isinstance(split.images, Photos):
+                continue
+            if name == "train":
+                needed = CachedPhotos.bytes_needed(split.images, split.rows, min(self.train_pipeline().size))
+            else:
+                needed = 4 * len(split) * math.prod(self.eval_pipeline.size)
+            if needed <= room:
+                chosen.add(name)
+                room -= needed
+            elif data.cache == "ram" and name == "train":
+                raise UserError(
+                    f"data.cache=ram needs {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. "
+                    "Set data.cache=auto, or make the photos smaller with `cropmill pack max_side=...`."
+                )
+        return frozenset(chosen)
+
+    def train_dataloader(self) -> Loader:
+        loader = self._loader("train", self.train_split)
+        if self.trainer:
+            loader.epoch = self.trainer.current_epoch
+            loader.first_batch = self.start[1] if loader.epoch == self.start[0] else 0
+        return loader
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        """An empty list if there is no such split, which is also how Lightning is told."""
+        return self._loader("val", self.dataset.val) if self.dataset.val else []
+
+    def test_dataloader(self) -> Loader | list[Loader]:
+        if self.scored:
+            return [self._eval_loader(split, preprocessing) for split, preprocessing in self.scored]
+        return self._loader("test", self.dataset.test) if self.dataset.test else []
+
+    def take_seconds_waited(self) -> float:
+        """The time that training has spent waiting for batches since this was last asked."""
+        seconds = 0.0
+        for loader in self._loaders.values():
+            if loader.order.train:
+                seconds, loader.seconds_waited = seconds + loader.seconds_waited, 0.0
+        return seconds
+
+    def _eval_loader(self, split: Split, preprocessing: Preprocessing, cache: bool = False) -> Loader:
+        data = self.settings.data
+        device, rank, ranks = self._place()
+        order = Order(split, data.eval_batch_size or data.batch_size, train=False, rank=rank, ranks=ranks)
+        pipeline = preprocessing.pipeline(split.image_size, split.channels)
+        return Loader(order, pipeline, device=device, threads=self.threads, compiles=self.compiles, cache=cache)
+
+    def train_order(self, rank: int = 0, ranks: int = 1) -> Order:
+        data, views = self.settings.data, self.settings.aug.views
+        return Order(
+            self.train_split,
+            data.batch_size,
+            True,
+            self.settings.seed,
+            views,
+            data.balance,
+            rank,
+            ranks,
+            self.batches_per_epoch,
+        )
+
+    def _place(self) -> tuple[torch.device, int, int]:
+        """This process's device and rank, and the number of ranks."""
+        if self.trainer:
+            return self.trainer.strategy.root_device, self.trainer.global_rank, self.trainer.world_size
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return self.device, torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return self.device, 0, 1
+
+    def _loader(self, name: str, split: Split) -> Loader:
+        """The same loader each time, so that it goes on to the next epoch and keeps its cache."""
+        device, rank, ranks = self._place()
+        if (name, device, ranks) not in self._loaders:
+            cache = name in self.cached_splits
+            if name != "train":
+                loader = self._eval_loader(split, self.preprocessing, cache)
+            else:
+                if ranks > 1:  # they share the cache, so all must choose alike
+                    votes: list[bool] = [False] * ranks
+                    torch.distributed.all_gather_object(votes, cache)
+                    cache = all(votes)
+                loader = Loader(
+                    self.train_order(rank, ranks),
+                    self.train_pipeline(),
+                    device=device,
+                    threads=self.threads,
+                    compiles=self.compiles,
+                    cache=cache,
+                    dtype=self.settings.aug.dtype,
+                    pipeline_in=self.train_pipeline,
+                )
+            self._loaders[name, device, ranks] = loader
+        return self._loaders[name, device, ranks]
