@@ -1,0 +1,3 @@
+from cropmill.cli import main
+
+main()

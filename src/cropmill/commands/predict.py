@@ -1,0 +1,131 @@
+"""`cropmill predict`: label images, and write each batch's rows as soon as they are known."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.progress import MofNCompleteColumn
+
+from cropmill.arguments import Count, checked_value
+from cropmill.data.files import Files
+from cropmill.data.forgiving import Forgiving
+from cropmill.data.loader import Loader
+from cropmill.data.order import Order
+from cropmill.data.sources.csv import PATH_NAMES
+from cropmill.data.sources.listing import Walk
+from cropmill.data.sources.table import Column, read_columns, read_text
+from cropmill.data.split import Split
+from cropmill.data.threads import usable_cores
+from cropmill.errors import UserError
+from cropmill.models.folding import fold_batch_norms
+from cropmill.models.parts import head_of
+from cropmill.plugins import findable
+from cropmill.progress import bar
+from cropmill.runs.folder import shown
+from cropmill.runs.job import Job
+from cropmill.runs.predictions import embedding_file, prediction, prediction_file
+from cropmill.runs.trained import Trained
+from cropmill.settings import Settings
+from cropmill.terminal import complain, say
+from cropmill.training.devices import best_accelerator
+from cropmill.training.views import logits_of
+
+CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slower
+
+
+def run(jobs: Sequence[Job]) -> int:
+    if len(jobs) > 1:
+        raise UserError("predict writes one file. To label several places, give a list: input=[a,b].")
+    job = jobs[0]
+    settings, config = Settings.of(job.config), job.config
+    output, top = Path(str(config["output"])).expanduser(), checked_value(Count, config["top"], "top")
+    if output.suffix.lower() not in (".csv", ".jsonl"):
+        raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
+    inputs = [
+        Path(str(name)).expanduser()
+        for name in (config["input"] if isinstance(config["input"], list) else [config["input"]])
+    ]
+    if output.resolve() in map(Path.resolve, inputs):
+        raise UserError(f"{output} is both input and output, and would be overwritten. Choose another output.")
+    paths = [path for source in inputs for path in _images_in(source)]
+    if not paths:
+        raise UserError(f"there are no images in {', '.join(map(str, inputs))}. Check input.")
+    with findable(config, job.config_dir):
+        trained = Trained.for_job(job, settings)
+    photos = Forgiving(Files(Path.cwd(), paths))
+    _predict(job, settings, trained, photos, paths, output, top)
+
+    for error in photos.errors.values():
+        complain(f"unreadable: {error.name}: {error.reason}")
+    done = len(paths) - len(photos.errors)
+    say(
+        f"Labelled {done:,} image(s) in {shown(output)}"
+        + (f"; {len(photos.errors):,} couldn't be read." if photos.errors else ".")
+    )
+    return int(not done)
+
+
+def _images_in(source: Path) -> Iterator[str]:
+    """The paths in a list are taken from the list's own folder, or else from the current one."""
+    if source.is_dir():
+        walk = Walk()
+        yield from (os.path.join(source, name) for name in sorted(walk.images_under(source)))  # noqa: PTH118
+        for note in walk.notes(source):
+            say(f"note: {note}")
+    elif not source.exists():
+        raise UserError(f"there is no {source}. Set input to an image, a folder or a list of paths.")
+    elif source.suffix.lower() in (".txt", ".csv", ".tsv"):
+        for name in _listed_in(source):
+            beside = source.parent / name.replace("\\", "/")
+            yield str(beside) if beside.exists() or not Path(name).exists() else name
+    else:
+        yield str(source)
+
+
+def _listed_in(source: Path) -> list[str]:
+    if source.suffix.lower() != ".txt":
+        return [
+            cells[0] for _, cells in read_columns(source, [Column("a header such as 'path'", PATH_NAMES)]) if cells[0]
+        ]
+    return [line.strip().strip('"') for line in read_text(source).splitlines() if line.strip()]
+
+
+@torch.no_grad()
+def _predict(
+    job: Job, settings: Settings, trained: Trained, photos: Forgiving, paths: Sequence[str], output: Path, top: int
+) -> None:
+    accelerator = settings.trainer.accelerator
+    device = torch.device(best_accelerator() if accelerator == "auto" else accelerator.replace("gpu", "cuda"))
+    pipeline, names = trained.card.preprocessing.pipeline(), np.array(trained.card.classes, object)
+    trained.card.architecture.try_out(trained.network, pipeline.size)
+    head = head_of(trained.network)
+    network = fold_batch_norms(trained.network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    fitting = max(CPU_BATCH_PIXELS // (pipeline.size[0] * pipeline.size[1]), 1) if device.type == "cpu" else 128
+    batch_size = settings.data.eval_batch_size or (
+        settings.data.batch_size if job.was_given("data.batch_size") else fitting
+    )
+    order = Order(Split(photos, np.zeros(len(paths)), ["unknown"]), batch_size, train=False)
+    loader = Loader(order, pipeline, device=device, threads=settings.data.threads or usable_cores())
+
+    with ExitStack() as stack:
+        add = stack.enter_context(prediction_file(output))
+        embedded: list[torch.Tensor] = []
+        if job.config["embeddings"]:
+            add_embeddings = stack.enter_context(embedding_file(Path(str(job.config["embeddings"])).expanduser()))
+            head.register_forward_pre_hook(lambda _, inputs: embedded.append(inputs[0]))
+        progress = stack.enter_context(bar(MofNCompleteColumn()))
+        task = progress.add_task("Labelling", total=len(paths))
+        for batch in loader:
+            logits = logits_of(network, batch.images, settings.test.precision, settings.test.tta)
+            chances, best = (
+                ranked[:, :top].cpu().numpy() for ranked in logits.softmax(1).sort(dim=1, descending=True, stable=True)
+            )
+            read = [(n, index) for n, index in enumerate(batch.indices.tolist()) if index not in photos.errors]
+            add([prediction(paths[index], names[best[n]], chances[n]) for n, index in read])
+            if embedded:  # the first is of the image as it is, before any test-time augmentation
+                add_embeddings(embedded[0].flatten(1).float().cpu().numpy()[[n for n, _ in read]])
+                embedded.clear()
+            progress.advance(task, len(logits))

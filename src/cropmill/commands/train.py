@@ -1,0 +1,80 @@
+"""`cropmill train`: one run, a sweep or a search."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from cropmill.arguments import Count, checked_value
+from cropmill.commands.resume import stored_job
+from cropmill.errors import UserError
+from cropmill.extras import require
+from cropmill.plugins import outside_modules
+from cropmill.ranks import outside_launch
+from cropmill.runs.job import Job
+from cropmill.runs.naming import was_restarted
+from cropmill.runs.sweep import name_by_differences, run_one, run_sweep
+from cropmill.settings import Settings
+
+
+def run(jobs: Sequence[Job]) -> int:
+    """A lone job's settings are checked at once. In a sweep, bad settings fail only their own job."""
+    first = jobs[0]
+    parallel = checked_value(Count, first.config.get("sweep", {}).get("parallel", 1), "sweep.parallel")
+    if any(job.config["logger"]["name"] == "tensorboard" for job in jobs):
+        require("logger=tensorboard", "tensorboard", "tensorboard")
+    if outside_launch() and (first.sweep or first.config.get("search")):
+        raise UserError(
+            "a sweep can't run under torchrun or srun. Start it alone, or with hydra/launcher=submitit_slurm."
+        )
+    if first.config.get("search"):
+        return _search(jobs)
+    if not first.sweep:
+        return run_one(_claimed(first))
+    name_by_differences(jobs)
+    for job in jobs:
+        job.refuse_if_occupied()
+    for job in jobs:
+        job.claim()
+    return run_sweep(Path(first.sweep), jobs, parallel)
+
+
+def run_for_plugin(job: Job) -> float | None:
+    """The task of a Hydra launcher or sweeper, which wants an exception on failure, and a figure to optimise."""
+    if job.command not in ("train", "evaluate"):
+        raise UserError(f"`cropmill {job.command}` runs on this machine. Leave out hydra/launcher and hydra/sweeper.")
+    if run_one(_claimed(job)):
+        raise UserError(f"the job in {job.folder.shown} didn't finish.")
+    return (job.folder.result["val"] or {}).get("top1")
+
+
+def _claimed(job: Job) -> Job:
+    """A job that its scheduler has started again goes on from where it was."""
+    Settings.of(job.config)
+    scheduled_as = os.environ.get("SUBMITIT_LOCAL_JOB_ID")
+    is_own = job.folder.config_file.exists() and job.folder.config().get("scheduled_as") == scheduled_as
+    if is_own and (was_restarted() or scheduled_as) and job.folder.config()["overrides"] == job.overrides:
+        trust = [*job.config["trust"], *outside_modules(job.config)]
+        return stored_job(job.folder, trust, job.config_dir, job.sweep)
+    job.refuse_if_occupied()
+    job.config |= {"scheduled_as": scheduled_as} if scheduled_as else {}
+    job.claim()
+    return job
+
+
+def _search(jobs: Sequence[Job]) -> int:
+    require("search=", "search", "optuna")
+    from cropmill.runs.search import Search
+
+    job, *others = jobs
+    if others:
+        raise UserError(
+            "a search chooses its own jobs. Put the values to try in search.space, and not on the command line."
+        )
+    Settings.of(job.config)
+    if job.sweep:
+        Path(job.path).rmdir()
+        job.path = job.sweep
+    job.refuse_if_occupied()
+    search = Search(job)
+    job.claim()
+    return search.run(lambda folder: stored_job(folder, [], job.config_dir, job.path))

@@ -1,0 +1,99 @@
+"""The files of a run folder."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cropmill.errors import UserError
+from cropmill.output import write_json, write_text
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def last(self) -> Path:
+        return self.path / "checkpoints" / "last.ckpt"
+
+    @property
+    def best(self) -> Path:
+        return self.path / "checkpoints" / "best.ckpt"
+
+    @property
+    def log(self) -> Path:
+        """What the libraries had to say."""
+        return self.path / "log.txt"
+
+    @property
+    def error(self) -> Path:
+        """Why the last attempt failed, as told by the first rank to find out."""
+        return self.path / "error.txt"
+
+    @property
+    def shown(self) -> str:
+        return shown(self.path)
+
+    @property
+    def resume_command(self) -> str:
+        return f"cropmill train resume={shlex.quote(self.shown)}"
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        write_text(self.config_file, yaml.safe_dump(config | {"format": VERSION}, sort_keys=False, allow_unicode=True))
+
+    def config(self) -> dict[str, Any]:
+        """Plain YAML: nothing in it is resolved or run."""
+        try:
+            config: dict[str, Any] = yaml.safe_load(self.config_file.read_text("utf-8"))
+            version = int(config.pop("format"))
+        except FileNotFoundError:
+            raise UserError(f"{self.shown} isn't a run folder: it has no config.yaml. Look under outputs/.") from None
+        except (OSError, yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError):
+            raise UserError(f"{self.config_file} is damaged, or wasn't written by cropmill. Restore it.") from None
+        if version > VERSION:
+            raise UserError(f"{self.shown} was written by a newer cropmill (format {version}). Upgrade cropmill.")
+        return config
+
+    def read(self, name: str) -> dict[str, Any]:
+        """result.json or run.json, or nothing if it isn't there yet."""
+        try:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except FileNotFoundError:
+            return {}
+        except (ValueError, TypeError):
+            raise UserError(f"{self.path / name} is damaged. Restore it, or delete it.") from None
+
+    def write(self, name: str, values: dict[str, Any]) -> None:
+        write_json(self.path / name, values | {"format": VERSION})
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return self.read("result.json")
+
+    @property
+    def status(self) -> str:
+        """pending, running, finished, interrupted, pruned or failed."""
+        return str(self.result.get("status", "pending"))
+
+    def set_status(self, status: str, **more: Any) -> None:
+        blank = {"val": None, "test": None, "train_seconds": None, "images_per_second": None}
+        self.write("result.json", {"status": status} | blank | more)
+
+
+def shown(path: Path) -> str:
+    """As short as it can be, from the current folder."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

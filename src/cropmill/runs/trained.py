@@ -1,0 +1,119 @@
+"""A network that is ready for use, with its classes and its preprocessing."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from cropmill.augment.plan import Target
+from cropmill.augment.preprocessing import Preprocessing
+from cropmill.data.sources.wordnet import sorted_ids
+from cropmill.errors import UserError
+from cropmill.models.build import Architecture, expected_input
+from cropmill.plugins import findable, refuse_untrusted
+from cropmill.runs import checkpoint
+from cropmill.runs.checkpoint import Card
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.job import Job
+from cropmill.settings import Settings
+
+
+def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
+    """From a run folder, a checkpoint or an exported .safetensors file. The last says which weights they are."""
+    path = path.expanduser()
+    if path.is_dir():
+        folder = RunFolder(path)
+        found = next((file for file in (folder.best, path / folder.best.name, folder.last) if file.exists()), None)
+        if found is None:
+            raise UserError(f"{path} has no checkpoints/best.ckpt. Give the folder of one run that has trained.")
+        path = found
+    if not path.is_file():
+        raise UserError(f"there is no {path}. Give a run folder or a checkpoint file.")
+    if path.suffix != ".safetensors":
+        card, stored = checkpoint.load(path)
+        return card, checkpoint.network_weights(stored), stored["weights"]
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "pt") as file:
+            card = Card.from_plain(json.loads(file.metadata()["cropmill"]), path)
+            return card, {key: file.get_tensor(key) for key in file.keys()}, "exported"  # noqa: SIM118
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        raise UserError(f"{path} is damaged, or wasn't written by `cropmill export`. Export it again.") from None
+
+
+def code_named_by(card: Card) -> dict[str, Any]:
+    return {"model": {"_target_": card.architecture.target}, "aug": {"eval": card.preprocessing.ops}}
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: nn.Module
+    card: Card
+    weights: str
+
+    @classmethod
+    def load(cls, path: Path, trust: Sequence[str] = (), config_dir: str | Path | None = None) -> "Trained":
+        card, state, weights = read_weights(path)
+        refuse_untrusted(code_named_by(card), str(path), trust, config_dir)
+        with findable(code_named_by(card), config_dir), torch.random.fork_rng([]):
+            network = card.architecture.build()
+            card.preprocessing.pipeline()  # imports any ops of the user's while they can be found
+        try:
+            network.load_state_dict(state)
+        except RuntimeError as error:
+            raise UserError(
+                f"the weights in {path} don't fit {card.architecture.name} as it is now: "
+                f"{str(error).splitlines()[1].strip()[:200]} Use the version of the code that trained them."
+            ) from error
+        return cls(network, card, weights)._ready()
+
+    @classmethod
+    def published(cls, settings: Settings) -> "Trained":
+        """A pretrained ImageNet classifier, fed as its authors fed it."""
+        model = settings.model
+        expected = expected_input(model.target, model.options) if model.pretrained else None
+        if expected is None:
+            raise UserError("there is no model to use. Add ckpt=<run folder>, or model=resnet50 model.pretrained=true.")
+        if expected.num_classes != len(sorted_ids()):
+            raise UserError(
+                f"{model.options['name']}'s weights have no head for ImageNet-1k. Fine-tune it, or choose others."
+            )
+        architecture = Architecture(model.target, expected.num_classes, 3, expected.size, options=model.options)
+        target = Target(expected.size, expected.normalisation, expected.resampling, expected.crop_fraction)
+        card = Card(list(sorted_ids()), architecture, Preprocessing(["Resize", "CenterCrop"], target), {})
+        return cls(architecture.build(pretrained=True), card, "pretrained")._ready()
+
+    @classmethod
+    def for_job(cls, job: Job, settings: Settings) -> "Trained":
+        """What `ckpt=` or `model=` names, with any preprocessing that the command line sets outright."""
+        config, data = job.config, settings.data
+        for key in (
+            "aug",
+            "data.mean",
+            "data.std",
+            "data.normalize",
+            "data.channels",
+            *(["model"] if config["ckpt"] else []),
+        ):
+            if job.was_given(key):
+                raise UserError(f"{key} can't be set here: the weights bring their own. Leave it out.")
+        trained = (
+            cls.load(Path(str(config["ckpt"])), config["trust"], job.config_dir)
+            if config["ckpt"]
+            else cls.published(settings)
+        )
+        given: dict[str, Any] = {"size": data.image_size} if job.was_given("data.image_size") else {}
+        keys = {"size": "eval_size", "crop_fraction": "crop_fraction", "interpolation": "interpolation"}
+        given |= {name: getattr(data, key) for name, key in keys.items() if job.was_given(f"data.{key}")}
+        preprocessing = trained.card.preprocessing
+        target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
+        return replace(trained, card=replace(trained.card, preprocessing=replace(preprocessing, target=target)))
+
+    def _ready(self) -> "Trained":
+        self.network.eval().classes = self.card.classes  # type: ignore[assignment]
+        return self

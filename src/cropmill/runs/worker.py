@@ -1,0 +1,97 @@
+"""The process that does a job. Lightning starts this same module again for each further rank."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+
+from cropmill.errors import UserError
+from cropmill.plugins import findable
+from cropmill.ranks import is_first_rank
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.job import Job
+from cropmill.runs.signals import Stopped
+
+WORK = {"train": "fit", "evaluate": "evaluation", "find_lr": "lr_range"}
+
+
+def die_with_parent() -> None:
+    parent = int(os.environ["CROPMILL_PARENT"])
+    os.environ["CROPMILL_PARENT"] = str(os.getpid())
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def keep_to_own_cores() -> None:
+    """Before torch starts its threads. The ranks that Lightning starts inherit this."""
+    slot, slots = map(int, os.environ.pop("CROPMILL_SLOT", "0/1").split("/"))
+    if slots > 1 and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        first = slot * len(cores) // slots
+        os.sched_setaffinity(0, cores[first : max((slot + 1) * len(cores) // slots, first + 1)])
+
+
+def quieten(folder: RunFolder) -> None:
+    """Only the first rank's `print` reaches the terminal. Warnings, and what libraries write, go to log.txt."""
+    log = os.open(folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    if is_first_rank():
+        sys.stdout = open(os.dup(1), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115, PTH123
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("cropmill").addHandler(logging.StreamHandler(sys.stdout))
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return f"error: {error}"
+    if type(error).__name__ == "OutOfMemoryError":
+        return "error: the GPU is out of memory. Halve data.batch_size, and double trainer.accumulate_grad_batches."
+    if "Expected more than 1 value per channel" in str(error):
+        return "error: batch norm needs at least 2 images on each device. Raise data.batch_size."
+    if isinstance(error, RuntimeError) and "by peer" in str(error):
+        return "error: another rank has died or can't be reached. If it was killed, it may have run out of memory."
+    return "".join(traceback.format_exception(error))
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts there is nothing to save
+    die_with_parent()
+    keep_to_own_cores()
+    job = Job.from_environment()
+    quieten(job.folder)
+    code = 0
+    try:
+        with findable(job.config, job.config_dir):
+            import_module(f"cropmill.runs.{WORK[job.command]}").work(job)
+    except Stopped as stop:
+        code = 128 + stop.number
+    except BaseException as error:
+        code = 1
+        with suppress(OSError):
+            traceback.print_exc()
+        try:
+            with job.folder.error.open("x", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(explain(error))
+        except FileExistsError:
+            pass  # another rank failed first, and this is the consequence
+        except OSError:
+            print(explain(error))
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
+
+
+if __name__ == "__main__":
+    main()
