@@ -39,7 +39,7 @@ data:
     mean: null
     std: null
     crop_fraction: 1.0
-    crop: {RandomCrop: {padding: 4}}
+    crop: [{RandomCrop: {padding: 4}}]
     eval: [Resize, CenterCrop]
     only_own_classes: false # `evaluate` scores among this dataset's classes, and not all of the model's
 

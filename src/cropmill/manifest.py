@@ -46,6 +46,6 @@ def packed_setting(root: object, key: str) -> Any:
     if "${" in json.dumps(settings):
         raise UserError(f"{root}/{NAME} holds an interpolation, which no pack does. Make the pack again.")
     refuse_untrusted(
-        {"aug": {"train": [settings["recipe"]["crop"]], "eval": settings["recipe"]["eval"]}}, f"the pack {root}"
+        {"aug": {"train": settings["recipe"]["crop"], "eval": settings["recipe"]["eval"]}}, f"the pack {root}"
     )
     return reduce(lambda node, name: node[name], key.split("."), settings)

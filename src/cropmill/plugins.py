@@ -22,7 +22,8 @@ def _built_in() -> set[str]:
 
 def _op_names(items: Any) -> Iterator[str]:
     for item in items if isinstance(items, list | tuple) else ():
-        for name, arguments in item.items() if isinstance(item, Mapping) else [(item, None)]:
+        yield from _op_names(item)
+        for name, arguments in item.items() if isinstance(item, Mapping) else [(item, None)] * isinstance(item, str):
             yield str(name)
             if isinstance(arguments, Mapping):
                 yield from _op_names(arguments.get("transforms"))

@@ -15,21 +15,22 @@ from cropmill.augment.random import Array
 K = TypeVar("K", bound=Kernel)
 
 EAGER_PIECE = 1 << 18  # pixels; each eager operation makes a temporary, and these should stay in the cache
-COMPILED_PIECE = 1 << 20
+COMPILED_PIECE = 1 << 21
 
 
 def fusable(kernel: K) -> K:
-    """Mark a kernel that compiling speeds up. Each of its positional arguments has a row for each sample."""
+    """Mark a kernel that compiling speeds up. The lengths of its positional arguments may vary."""
     kernel.fusable = True  # type: ignore[attr-defined]
     return kernel
 
 
 @cache
-def _compiled(kernel: Kernel) -> Kernel:
+def _compiled(kernel: Kernel, frees_gil: bool) -> Kernel:
     from torch._inductor import list_options
 
     options: dict[str, Any] = {
         "assert_indirect_indexing": False,  # the kernels clamp their own indices
+        "cpp_wrapper": frees_gil,  # slower to compile, but only this wrapper lets other threads run meanwhile
         "compile_threads": 1,  # one small kernel at a time needs no pool of compiler processes
     }
     if torch.backends.cpu.get_cpu_capability() == "AVX2" and "cpp.march" in list_options():
@@ -40,9 +41,12 @@ def _compiled(kernel: Kernel) -> Kernel:
 
 
 class Engine:
-    def __init__(self, device: torch.device | str = "cpu", compiles: bool = False) -> None:
+    def __init__(
+        self, device: torch.device | str = "cpu", compiles: bool = False, beside_threads: bool = False
+    ) -> None:
         self.device = torch.device(device)
         self.compiles = compiles
+        self._frees_gil = beside_threads and self.device.type == "cpu"
 
     def upload(self, values: Array | Tensor) -> Tensor:
         """Numbers on the device, without waiting for the work queued there. Floats become float32."""
@@ -61,7 +65,7 @@ class Engine:
     def run(self, kernel: Kernel, *batched: Array | Tensor, **options: Any) -> Tensor:
         tensors = [self.upload(values) for values in batched]
         # torch.compile would specialise on a batch of one, and compile again.
-        if not (self.compiles and getattr(kernel, "fusable", False) and len(tensors[0]) > 1):
+        if not (self.compiles and getattr(kernel, "fusable", False) and min(map(len, tensors)) > 1):
             return kernel(*tensors, **options)
 
         from torch._dynamo import mark_dynamic
@@ -72,7 +76,7 @@ class Engine:
             mark_dynamic(tensor, 0)
         try:
             with torch.no_grad():
-                return _compiled(kernel)(*tensors, **options)
+                return _compiled(kernel, self._frees_gil)(*tensors, **options)
         except TorchDynamoException as error:
             reason = str(error).strip().splitlines()[0]
             logging.getLogger("cropmill").warning("Augmenting without a compiler, which is slower (%s).", reason)

@@ -1,6 +1,6 @@
 """Applies a plan's steps to a batch of equally sized images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -34,10 +34,19 @@ class Executor:
         """Apply `steps` to `images`, which are the plan's samples `rows`, and which may be overwritten."""
         for step in steps:
             if isinstance(step, Window):
-                images = self._look(step, self.words(images), rows)
+                images = self._look(step, self.words(images), rows, np.arange(len(images)))
             elif step.active[rows].any():
                 images = self._apply(step, self.floats(images) if step.floats else self.words(images), rows)
         return images
+
+    def picked(
+        self, steps: Sequence[Step | Window], store: Tensor, picks: Array
+    ) -> tuple[Tensor, Sequence[Step | Window]]:
+        """The images `picks` of a whole dataset, and the steps that are left. A first crop is done in the same gather."""
+        if steps and isinstance(steps[0], Window) and store.device.type == self.engine.device.type and len(picks):
+            return self._look(steps[0], store, slice(None), picks), steps[1:]
+        index = torch.from_numpy(picks) if store.is_cpu else self.engine.upload(picks)
+        return self.engine.upload(store.index_select(0, index)), steps
 
     def words(self, images: Tensor) -> Tensor:
         return quantise(images, **self._constants) if images.is_floating_point() else images
@@ -50,10 +59,9 @@ class Executor:
             self.engine.run(normalise, images[piece], out[piece], **self._constants)
         return out
 
-    def mix(self, mix: Mix, images: Tensor, labels: Tensor, rows: slice, distance: int) -> tuple[Tensor, Tensor]:
-        """Blend each image, and its row of class probabilities, with the one `distance` places before it."""
-        box, weight = mix.box[rows], mix.weight[rows]
-        partners = self.engine.upload((np.arange(len(images)) - distance) % len(images))
+    def mix(self, mix: Mix, images: Tensor, labels: Tensor, partner_rows: Array) -> tuple[Tensor, Tensor]:
+        """Blend each image, and its row of class probabilities, with its partner's."""
+        box, weight, partners = mix.box, mix.weight, self.engine.upload(partner_rows)
         out = self._empty_floats(images.shape)
         for piece in self._pieces(len(images), images):
             other = images.index_select(0, partners[piece])
@@ -73,19 +81,22 @@ class Executor:
                 images.index_copy_(0, index, result)
         return images
 
-    def _look(self, step: Window, words: Tensor, rows: slice) -> Tensor:
+    def _look(self, step: Window, words: Tensor, rows: slice, picks: Array) -> Tensor:
         ys, xs = step.positions(0, rows), step.positions(1, rows)
         if np.array_equal(step.extent[rows], step.resized[rows]):
             if step.cuts:
                 corner = step.corner[rows].astype(np.int32)
                 ys, xs = np.where(ys < 0, ys, ys + corner[:, :1]), np.where(xs < 0, xs, xs + corner[:, 1:])
-            pieces = self._pieces(len(words), words)
-            parts = [self.engine.run(window, words[p], ys[p], xs[p], fill=step.fill) for p in pieces]
+            pieces = self._pieces(len(picks), words)
+            parts = [self.engine.run(window, picks[p], ys[p], xs[p], words, fill=step.fill) for p in pieces]
         else:
             box = np.stack([step.corner[rows], step.extent[rows], step.resized[rows]], 1).astype(np.float32)
-            pieces = self.engine.pieces(len(words), 4 * max(ys.shape[1] * xs.shape[1], words[0].numel()))
+            pieces = self.engine.pieces(len(picks), 4 * max(ys.shape[1] * xs.shape[1], words[0].numel()))
             options = {"interpolation": step.interpolation, "fill": step.fill}
-            parts = [self.engine.run(resample, words[p], ys[p], xs[p], box[p], **options) for p in pieces]
+            parts = [
+                self.engine.run(resample, words[self.engine.upload(picks[p])], ys[p], xs[p], box[p], **options)
+                for p in pieces
+            ]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _pieces(self, count: int, images: Tensor) -> Iterable[slice]:

@@ -13,9 +13,11 @@ from cropmill.errors import UserError, closest
 
 
 def parse_ops(items: Any, where: str) -> tuple[Op, ...]:
+    """A list within the list is spliced in, so that one list can refer to another."""
     if not isinstance(items, list | tuple):
         raise UserError(f"{where} should be a list of ops, such as [{{RandomCrop: {{padding: 4}}}}].")
-    return tuple(_parse_op(item, where) for item in items)
+    groups = (parse_ops(item, where) if isinstance(item, list) else (_parse_op(item, where),) for item in items)
+    return tuple(op for group in groups for op in group)
 
 
 def _parse_op(item: Any, where: str) -> Op:

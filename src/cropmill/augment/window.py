@@ -84,10 +84,9 @@ class Window:
 
     def positions(self, axis: int, rows: slice) -> Array:
         """For each output row (axis 0) or column (axis 1), its position in the resized box, or -1 for fill."""
-        length = int(self.size[rows][0, axis])
-        steps = np.arange(length, dtype=np.int32)
-        offset = self.offset[rows, axis, None].astype(np.int32)
-        positions = offset + np.where(self.flip[rows, axis, None], steps[::-1], steps)
-        if not self.pads:
-            return positions
-        return fold(positions, self.resized[rows, axis, None].astype(np.int32), self.padding_mode)
+        offset, flip, resized = self.offset[rows, axis], self.flip[rows, axis], self.resized[rows, axis]
+        # Samples mostly share a few answers, and each is worked out once.
+        _, firsts, kinds = np.unique((resized << 32) + 2 * offset + flip, return_index=True, return_inverse=True)
+        steps = np.arange(self.size[rows][0, axis])
+        positions = offset[firsts, None] + np.where(flip[firsts, None], steps[::-1], steps)
+        return fold(positions, resized[firsts, None], self.padding_mode).astype(np.int32).take(kinds, 0)

@@ -25,6 +25,7 @@ class EncodedPhotos(Photos):
     def __init__(self, count: int, exif: bool) -> None:
         self.exif = exif
         self._sizes = np.zeros((count, 2), np.int32)  # filled as headers are read
+        self._orientations = np.ones(count, np.int8)
 
     @abstractmethod
     def open(self, index: int) -> BinaryIO: ...
@@ -39,6 +40,10 @@ class EncodedPhotos(Photos):
         """Whether `contents` is an image file as its author saved it."""
         return True
 
+    def orientation(self, index: int) -> int:
+        self.size(index)
+        return int(self._orientations[index])
+
     def contents(self, index: int) -> bytes:
         try:
             with self.open(index) as file:
@@ -51,7 +56,11 @@ class EncodedPhotos(Photos):
         if not height:
             try:
                 with self.open(index) as file:
-                    height, width = self._sizes[index] = self._read_size(file)
+                    stored, orientation = self._read_header(file)
+                self._orientations[index] = (
+                    orientation  # before the size, which tells other threads that both are known
+                )
+                height, width = self._sizes[index] = pixels.turned(stored, orientation)
             except Exception as error:  # damaged files make decoders raise nearly anything
                 raise self._unreadable(index, error) from error
         return height, width
@@ -61,14 +70,14 @@ class EncodedPhotos(Photos):
         return sizes if sizes.all() else None
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
-        data = self.contents(index)
+        size = self.size(index)
+        data, orientation = self.contents(index), int(self._orientations[index])
+        stored = pixels.turned(size, orientation)
         try:
-            size, patch = self._decode(data, box, shrink)
+            patch = _decode(data, stored, pixels.stored_box(box, stored, orientation), shrink)
         except Exception as error:
             raise self._unreadable(index, error) from error
-        if size != self.size(index):
-            raise UnreadableError(self.name(index), "it changed while it was in use")
-        return patch
+        return pixels.upright(patch, stored, orientation)
 
     def check(self, index: int) -> None:
         """Read the header and the last bytes. Only a file that may have been cut short is decoded."""
@@ -94,40 +103,42 @@ class EncodedPhotos(Photos):
         except OSError as error:
             raise self._unreadable(index, error) from error
 
-    def _read_size(self, file: BinaryIO) -> tuple[int, int]:
+    def _read_header(self, file: BinaryIO) -> tuple[tuple[int, int], int]:
+        """The size as stored, and the orientation."""
         head = file.read(HEAD)
         header = jpeg.parse(head) or jpeg.parse(head + file.read(LONG_HEAD if head[:2] == b"\xff\xd8" else 0))
         if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than the limit, {MAX_FILE_BYTES >> 30} GiB")
         if header:
             pixels.refuse_huge(header.height, header.width)
-            return pixels.turned(header[:2], pixels.orientation_in(header.exif) if self.exif else 1)
+            return header[:2], pixels.orientation_in(header.exif) if self.exif else 1
         if not head:
             raise ValueError("it is empty")
         file.seek(0)
         try:
             with pixels.opened(io.BufferedReader(file)) as image:  # type: ignore[type-var]
-                return pixels.turned((image.height, image.width), pixels.orientation_of(image) if self.exif else 1)
+                return (image.height, image.width), pixels.orientation_of(image) if self.exif else 1
         except UnidentifiedImageError:
             if head[4:12] in HEIF_BRANDS:
                 raise ValueError("it is HEIC, which needs `pip install pillow-heif`") from None
             raise ValueError("it is damaged, or isn't JPEG, PNG, WebP, BMP, TIFF, GIF or AVIF") from None
 
-    def _decode(self, data: bytes, box: Box, shrink: int) -> tuple[tuple[int, int], Patch]:
-        if header := jpeg.parse(data):
-            stored, orientation = header[:2], pixels.orientation_in(header.exif) if self.exif else 1
-            bottom = pixels.stored_box(box, stored, orientation)[2]
-            words = jpeg.decode_down_to(bytearray(data), header, bottom, shrink)
-            if words is not None:
-                return pixels.turned(stored, orientation), pixels.upright(
-                    Patch(words, 0, 0, shrink), stored, orientation
-                )
-        with pixels.opened(io.BytesIO(data)) as image:
-            stored, orientation = (image.height, image.width), pixels.orientation_of(image) if self.exif else 1
-            top, left, bottom, right = pixels.stored_box(box, stored, orientation)
-            patch = Patch(pixels.words_of(pixels.to_rgb(image.crop((left, top, right, bottom)))), top, left)
-        return pixels.turned(stored, orientation), pixels.upright(patch, stored, orientation)
-
     def _unreadable(self, index: int, error: Exception) -> UnreadableError:
         reason = "it is missing" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
         return UnreadableError(self.name(index), str(reason).rstrip(".") or type(error).__name__)
+
+
+def _decode(data: bytes, size: tuple[int, int], box: Box, shrink: int) -> Patch:
+    """What the fast path doubts goes to Pillow, so Pillow alone decides what is too damaged to read."""
+    header = jpeg.parse(data)
+    if (
+        header
+        and header[:2] == size
+        and (words := jpeg.decode_down_to(bytearray(data), header, box[2], shrink)) is not None
+    ):
+        return Patch(words, 0, 0, shrink)
+    top, left, bottom, right = box
+    with pixels.opened(io.BytesIO(data)) as image:
+        if (image.height, image.width) != size:
+            raise ValueError("it changed while it was in use")
+        return Patch(pixels.words_of(pixels.to_rgb(image.crop((left, top, right, bottom)))), top, left)

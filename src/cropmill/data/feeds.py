@@ -40,24 +40,23 @@ Fed = tuple[Block, Plan, Tensor]  # words on the device, and the steps that are 
 
 
 class ArrayFeed:
-    def __init__(self, split: Split, engine: Engine) -> None:
+    def __init__(self, split: Split, executor: Executor) -> None:
         assert not isinstance(split.images, Photos)
-        self._engine, self._size = engine, split.image_size
+        self._executor, self._size = executor, split.image_size
         self._slots = np.zeros(len(split.labels), np.int64)
         self._slots[split.rows] = np.arange(len(split))
         self._words = torch.empty(len(split), *split.images.shape[1:3], dtype=torch.int32)
         for at in range(0, len(split), 256):
             self._words.numpy()[at : at + 256] = to_words(split.images[split.rows[at : at + 256]])
-        device = engine.device
+        device = executor.engine.device
         if device.type != "cuda" or self._words.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info(device)[1]:
             self._words = self._words.to(device)
 
     def __call__(self, pipeline: Pipeline, blocks: Iterable[Block]) -> Iterator[Fed]:
         for block in blocks:
             plan = pipeline.plan(np.full((len(block.rows), 2), self._size), block.draw)
-            slots = self._slots[block.rows]
-            index = torch.from_numpy(slots) if self._words.is_cpu else self._engine.upload(slots)
-            yield block, plan, self._engine.upload(self._words.index_select(0, index))
+            words, steps = self._executor.picked(plan.steps, self._words, self._slots[block.rows])
+            yield block, replace(plan, steps=tuple(steps)), words
 
 
 class PhotoFeed:

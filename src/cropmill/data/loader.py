@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
@@ -16,8 +17,9 @@ from cropmill.augment.random import Draw
 from cropmill.data.cache import CachedPhotos, ResizedCache
 from cropmill.data.feeds import ArrayFeed, Block, Fed, PhotoFeed
 from cropmill.data.order import Order
+from cropmill.data.threads import one_core
 
-BLOCK_PIXELS = 1 << 20  # small batches are planned and augmented several at a time, up to this size
+BLOCK_PIXELS = 1 << 21  # small batches are planned and augmented several at a time, up to this size
 SMALL_SIDE = 128  # larger images are resized faster one at a time than by the batch kernel
 
 
@@ -50,7 +52,9 @@ class Loader:
         pipeline_in: Callable[[int], Pipeline] | None = None,
     ) -> None:
         """`pipeline_in` gives each epoch's pipeline, where that changes."""
-        self.order, self.pipeline, self.engine = order, pipeline, Engine(device, compiles)
+        on_device = lives_on_device(order, pipeline)
+        self.order, self.pipeline = order, pipeline
+        self.engine = Engine(device, compiles, beside_threads=not on_device)
         self.epoch = 0
         self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
         self.seconds_waited = 0.0
@@ -59,8 +63,8 @@ class Loader:
         split, normalisation = order.split, pipeline.target.normalisation
         self._executor = Executor(self.engine, normalisation)
         self._feed: ArrayFeed | PhotoFeed
-        if lives_on_device(order, pipeline):
-            self._feed = ArrayFeed(split, self.engine)
+        if on_device:
+            self._feed = ArrayFeed(split, self._executor)
         elif cache and order.train:
             shared = order.ranks > 1 and torch.distributed.is_initialized()
             cached = CachedPhotos(split.photos, split.rows, min(pipeline.size), threads, shared)
@@ -110,18 +114,24 @@ class Loader:
     def _finish(self, fed: Fed) -> Iterator[Batch]:
         block, plan, words = fed
         executor, split = self._executor, self.order.split
-        # The 8-bit steps run on the whole block. Floats are made batch by batch, so that each has its own memory.
-        count = next((n for n, step in enumerate(plan.steps) if getattr(step, "floats", False)), len(plan.steps))
-        if len(words):
-            words = executor.run(plan.steps[:count], words)
-        all_labels, all_indices = self.engine.upload(split.labels[block.rows]), self.engine.upload(block.rows)
-        for start, stop in pairwise(accumulate(block.batch_sizes, initial=0)):
-            rows = slice(start, stop)
-            labels = all_labels[rows].clone()
-            images = executor.floats(
-                executor.run(plan.steps[count:], words[rows], rows) if stop > start else words[rows]
-            )
+        with one_core() if isinstance(self._feed, PhotoFeed) else nullcontext():
+            images = executor.floats(executor.run(plan.steps, words) if len(words) else words)
+            labels, indices = self.engine.upload(split.labels[block.rows]), self.engine.upload(block.rows)
+            edges = list(accumulate(block.batch_sizes, initial=0))
             if plan.mix:
+                # A partner is in the same batch, and is never another view of the same image.
+                partners = np.concatenate([np.roll(np.arange(*span), self.order.views) for span in pairwise(edges)])
                 labels = torch.nn.functional.one_hot(labels, len(split.classes)).float()
-                images, labels = executor.mix(plan.mix, images, labels, rows, distance=self.order.views)
-            yield Batch(images.to(self._dtype), labels, all_indices[rows].clone())
+                images, labels = executor.mix(plan.mix, images, labels, partners)
+            images = images.to(self._dtype)
+        return map(Batch, *(_cut(whole, edges) for whole in (images, labels, indices)))
+
+
+def _cut(whole: Tensor, edges: list[int]) -> list[Tensor]:
+    """Tensors that autograd and `torch.save` see as unrelated. On the CPU that needs no copy."""
+    if len(edges) == 2:
+        return [whole]
+    if whole.is_cpu and whole.dtype != torch.bfloat16:
+        array = whole.numpy()
+        return [torch.from_numpy(array[start:stop]) for start, stop in pairwise(edges)]
+    return [whole[start:stop].clone() for start, stop in pairwise(edges)]

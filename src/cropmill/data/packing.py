@@ -82,7 +82,6 @@ def _write_split(
         "files": [file.stat().st_size for file in files],
         "index_xxh3": xxh3_64_hexdigest(index_file.read_bytes()),
         "raw_shape": images.shape[1:] if is_raw else None,  # type: ignore[union-attr]
-        "exif": getattr(photos, "exif", False),
     }
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.nn.functional import interpolate
+from torch import Tensor
 
 from cropmill.augment.execute import Executor
 from cropmill.augment.kernels.geometry import warp
@@ -16,7 +17,7 @@ from cropmill.augment.pipeline import is_uniform, only_moves
 from cropmill.augment.plan import Plan, Step
 from cropmill.augment.random import Array
 from cropmill.augment.window import Interpolation, Window
-from cropmill.data.photos import Box, Patch, Photos, to_bytes
+from cropmill.data.photos import Box, Patch, Photos
 from cropmill.data.pixels import image_of, words_of
 
 # JPEG's scaled decoding must leave at least this much for the antialiased resize, or the result would differ
@@ -25,6 +26,12 @@ HEADROOM = 2
 SHRINKS = (8, 4, 2)
 # Resizing all of an image to keep a part is the fastest way, until the part is smaller than this share.
 LEAST_KEPT = 1 / 4
+# What torch.nn.functional.interpolate calls, with antialiasing. Unlike it, these can write into the batch.
+_RESIZERS: dict[str, Any] = {
+    "nearest": torch.ops.aten._upsample_nearest_exact2d.out,
+    "bilinear": partial(torch.ops.aten._upsample_bilinear2d_aa.out, align_corners=False),
+    "bicubic": partial(torch.ops.aten._upsample_bicubic2d_aa.out, align_corners=False),
+}
 
 
 def host_steps(plan: Plan) -> int:
@@ -42,19 +49,20 @@ def shrink_for(extent: Sequence[int], resized: Sequence[int]) -> int:
     return next((shrink for shrink in SHRINKS if room >= HEADROOM * shrink), 1)
 
 
-def resize(words: Array, size: tuple[int, int], interpolation: Interpolation) -> Array:
+def _as_batch(words: Array) -> Tensor:
+    """Contiguous words as channels-last uint8 (1, 4, height, width). torch's own views would each give up the GIL."""
+    return torch.from_numpy(np.ndarray((1, *words.shape, 4), np.uint8, words.data).transpose(0, 3, 1, 2))
+
+
+def resize(words: Array, size: tuple[int, int], interpolation: Interpolation, out: Array | None = None) -> Array:
+    """The result may be written into `out`, which is contiguous."""
     if words.shape == size:
         return words
-    if words.strides[1] != 4 or words.strides[0] < 0:  # turned by EXIF: resize it as it lies in memory
-        if abs(words.strides[0]) < abs(words.strides[1]) and min(words.shape) > 1:
-            return resize(words.T, (size[1], size[0]), interpolation).T
-        words = np.array(words, order="C")
-    channels_last = torch.from_numpy(to_bytes(words)[None].transpose(0, 3, 1, 2))
-    if interpolation == "nearest":
-        resized = interpolate(channels_last, size, mode="nearest-exact")
-    else:
-        resized = interpolate(channels_last, size, mode=interpolation, antialias=True)
-    return np.ascontiguousarray(resized.numpy()[0].transpose(1, 2, 0)).view(np.int32)[..., 0]
+    if abs(words.strides[0]) < abs(words.strides[1]) and min(words.shape) > 1:  # turned by EXIF
+        return resize(words.T, (size[1], size[0]), interpolation).T
+    out = np.empty(size, np.int32) if out is None else out
+    _RESIZERS[interpolation](_as_batch(np.ascontiguousarray(words)), size, out=_as_batch(out))
+    return out
 
 
 def resize_part(words: Array, part: Sequence[float], size: tuple[int, int], interpolation: Interpolation) -> Array:
@@ -97,6 +105,9 @@ class _Look(NamedTuple):
         top, left, bottom, right = self.view
         return top < 0 or left < 0 or bottom > self.resized_height or right > self.resized_width
 
+    def flipped(self, words: Array) -> Array:
+        return words[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
+
 
 def _looks(window: Window) -> list[_Look]:
     corner, extent, resized, offset = window.corner, window.extent, window.resized, window.offset
@@ -122,7 +133,9 @@ class Renderer:
             tops, lefts, bottoms, rights = zip(*boxes.values(), strict=True)
             patch = photos.read(index, (min(tops), min(lefts), max(bottoms), max(rights)), shrink)
             for row, box in boxes.items():
-                out[row] = self._finish(patch, box, row)
+                own = out[row]
+                if (words := self._finish(patch, box, row, own)) is not own:
+                    own[:] = words
 
     def _own_steps(self, row: int) -> list[tuple[Step | Window, list[_Look]]]:
         return [(step, looks) for step, looks in self._steps if isinstance(step, Window) or step.active[row]]
@@ -144,9 +157,13 @@ class Renderer:
                 return (top, left, bottom, right), 1
         return (0, 0, height, width), 1
 
-    def _finish(self, patch: Patch, box: Box, row: int) -> Array:
+    def _finish(self, patch: Patch, box: Box, row: int, out: Array) -> Array:
         steps = self._own_steps(row)
         match steps:
+            case [(Window() as window, looks)] if patch.scale == 1 and looks[row].view == (0, 0, *looks[row].resized):
+                # The usual case. The flip rides on the copy that makes the crop contiguous.
+                look = looks[row]
+                return resize(look.flipped(patch.cut(box)), look.resized, window.interpolation, out)
             case [(Step(kernel=kernel) as turn, _), (Window(), looks), *_] if kernel is warp:
                 patch, steps = self._warp_box(turn, patch.cut(box), box, looks[row], row), steps[1:]
             case [(Window(), _), *_]:
@@ -176,7 +193,7 @@ class Renderer:
         if pads:
             unresized = replace(window, source=window.resized, corner=0 * window.corner, extent=window.resized)
             return self._run(unresized, words, row)
-        return words[:: -1 if look.upside_down else 1, :: -1 if look.mirrored else 1]
+        return look.flipped(words)
 
     def _run(self, step: Step | Window, words: Array, row: int) -> Array:
         batch = torch.from_numpy(np.array(words[None], order="C"))

@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -31,15 +31,19 @@ def _openmp() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="openmp")
 
 
-def _stay_on_one_core(openmp: ThreadpoolController) -> None:
-    """Keep torch from starting a team of threads under this one. OpenMP's limit belongs to the calling thread."""
+def one_core() -> AbstractContextManager[object]:
+    """Keeps torch from starting a team of threads under the calling one, which would spin while others need the cores.
+
+    OpenMP's limit belongs to a thread. It takes effect at once, and lasts unless the result is used in a `with`.
+    """
     torch.get_num_threads()  # torch sets the limit at a thread's first call, which must not come after ours
-    openmp.limit(limits=1)
+    return _openmp().limit(limits=1)
 
 
 @contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    pool = ThreadPoolExecutor(threads, "cropmill", _stay_on_one_core, (_openmp(),))
+    _openmp()  # found once, and not by every thread
+    pool = ThreadPoolExecutor(threads, "cropmill", one_core)
     try:
         yield pool
     finally:

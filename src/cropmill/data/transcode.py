@@ -34,16 +34,13 @@ def record_of(photos: Photos, index: int, max_side: int | None, quality: int | N
     """Each image is decoded here, so a pack never holds a damaged one."""
     height, width = photos.size(index)
     stored = photos.contents(index) if isinstance(photos, EncodedPhotos) else b""
-    file = stored if isinstance(photos, EncodedPhotos) and photos.holds_files(index) else None
     shrinks = max_side is not None and max(height, width) > max_side
-    if file and not shrinks and quality is None:
-        header = jpeg.parse(file)
-        orientation = pixels.orientation_in(header.exif) if header and photos.exif else 1  # type: ignore[attr-defined]
-        tiled = header and _tiled_alike(file, header)
-        if tiled:
+    if isinstance(photos, EncodedPhotos) and photos.holds_files(index) and not shrinks and quality is None:
+        header, orientation = jpeg.parse(stored), photos.orientation(index)
+        if header and (tiled := _tiled_alike(stored, header)):
             return _tiled_record(tiled, height, width, orientation)
         photos.whole(index)
-        return Record(file, height, width)
+        return Record(stored, height, width, orientation)
     words = photos.whole(index)
     if max_side and shrinks:
         height, width = (max(round(side * max_side / max(height, width)), 1) for side in (height, width))

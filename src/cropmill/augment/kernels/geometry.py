@@ -11,17 +11,11 @@ from cropmill.augment.window import Interpolation
 WEIGHT_STEPS = 1 << 14
 
 
-def _fetch(words: Tensor, ys: Tensor, xs: Tensor, inside: Tensor, fill: int) -> Tensor:
-    height, width = words.shape[1:]
-    flat = ys.clamp(0, height - 1).int() * width + xs.clamp(0, width - 1).int()
-    return torch.where(inside, words.flatten(1).gather(1, flat.flatten(1).long()).view_as(flat), fill)
-
-
 @fusable
-def window(words: Tensor, ys: Tensor, xs: Tensor, *, fill: int) -> Tensor:
-    """Pick rows `ys` and columns `xs`, where -1 picks `fill`: any mix of crops, pads and flips."""
+def window(picks: Tensor, ys: Tensor, xs: Tensor, words: Tensor, *, fill: int) -> Tensor:
+    """Of images `picks`, take rows `ys` and columns `xs`, where -1 takes `fill`: any mix of crops, pads and flips."""
     ys, xs = ys[:, :, None], xs[:, None, :]
-    return _fetch(words, ys, xs, (ys >= 0) & (xs >= 0), fill)
+    return torch.where((ys | xs) >= 0, words[each(picks), ys.clamp(min=0), xs.clamp(min=0)], fill)
 
 
 def _filter_weights(positions: Tensor, box: Tensor, *, length: int, interpolation: Interpolation) -> Tensor:
@@ -60,7 +54,10 @@ def warp(words: Tensor, matrix: Tensor, *, bilinear: bool, fill: int, size: tupl
     x, y = (each(m[:, 0]) * columns + (each(m[:, 1]) * rows[:, None] + each(m[:, 2])) for m in matrix.unbind(1))
 
     def at(ys: Tensor, xs: Tensor) -> Tensor:
-        return _fetch(words, ys, xs, (ys >= 0) & (ys < height) & (xs >= 0) & (xs < width), fill)
+        near_y, near_x = ys.clamp(0, height - 0.5), xs.clamp(0, width - 0.5)
+        flat = near_y.int() * width + near_x.int()
+        found = words.flatten(1).gather(1, flat.flatten(1).long()).view_as(flat)
+        return torch.where((ys >= 0) & (ys < height) & (xs >= 0) & (xs < width), found, fill)
 
     if not bilinear:
         return at(y, x)

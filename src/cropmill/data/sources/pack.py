@@ -32,7 +32,7 @@ def pack(root: Path, split: str) -> Split | None:
         raise DamagedPackError(index_file, "is damaged or missing")
     index = pa.ipc.open_file(stored).get_batch(0)
     files = {root / f"{split}-{number:04}.arrow": size for number, size in enumerate(own["files"])}
-    photos = PackedPhotos(files, index, own["exif"])
+    photos = PackedPhotos(files, index)
     images: Any = photos
     if own["raw_shape"]:
         joined = b"".join(photos.record(row) for row in range(len(photos)))
@@ -58,8 +58,8 @@ def _batches(path: Path, size: int) -> list[tuple[Path, Array, memoryview]]:
 
 
 class PackedPhotos(EncodedPhotos):
-    def __init__(self, files: dict[Path, int], index: pa.RecordBatch, exif: bool) -> None:
-        super().__init__(len(index), exif)
+    def __init__(self, files: dict[Path, int], index: pa.RecordBatch) -> None:
+        super().__init__(len(index), exif=False)
         self._batches = [batch for path, size in files.items() for batch in _batches(path, size)]
         counts = [len(offsets) - 1 for _, offsets, _ in self._batches]
         if sum(counts) != len(index):
@@ -67,7 +67,8 @@ class PackedPhotos(EncodedPhotos):
         spans = np.concatenate([np.stack([offsets[:-1], offsets[1:]], 1) for _, offsets, _ in self._batches])
         self._places = np.column_stack([np.repeat(np.arange(len(counts)), counts), spans])
         self._sizes[:] = np.column_stack([index["height"], index["width"]])
-        self._forms = np.column_stack([index[name] for name in ("orientation", *Layout._fields)])
+        self._orientations[:] = index["orientation"]
+        self._layouts = np.column_stack([index[name] for name in Layout._fields])
         self._names, self._hashes = index["name"], index["xxh3"].to_numpy()
         self._checked = bytearray(len(index))
 
@@ -91,7 +92,7 @@ class PackedPhotos(EncodedPhotos):
         return int(self._places[index, 2] - self._places[index, 1])
 
     def holds_files(self, index: int) -> bool:
-        return not self._forms[index, 1]
+        return not self._layouts[index, 0]
 
     def check(self, index: int) -> None:
         self.record(index)
@@ -100,8 +101,7 @@ class PackedPhotos(EncodedPhotos):
         return int(self._hashes[index])
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
-        orientation, *numbers = self._forms[index].tolist()
-        layout = Layout._make(numbers)
+        orientation, layout = int(self._orientations[index]), Layout._make(self._layouts[index].tolist())
         if not layout.tile_height:
             return super().read(index, box, shrink)
         record, stored = self.record(index), pixels.turned(self.size(index), orientation)

@@ -1,0 +1,43 @@
+import argparse
+import os
+import platform
+import tempfile
+import warnings
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from benchmarks.inputs import Inputs
+
+USUAL = ("loaders", "augmenters", "presets", "epoch")
+OTHERS = ("threads", "indexing", "predict", "accuracy")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks")
+    parser.add_argument(
+        "names", nargs="*", metavar="name", help=f"by default {', '.join(USUAL)}; also {', '.join(OTHERS)}"
+    )
+    parser.add_argument(
+        "--data", type=Path, default=os.environ.get("CROPMILL_DATA", "data"), help="holds CIFAR-10 and ImageNet"
+    )
+    parser.add_argument("--photos", type=Path, help="any folder of JPEGs, in place of ImageNet's")
+    parser.add_argument("--threads", type=int, default=2, help="threads or workers, for every contender")
+    parser.add_argument("--only", default="", help="run only the tables or presets whose names hold this")
+    args = parser.parse_args()
+    for name in set(args.names) - {*USUAL, *OTHERS}:
+        parser.error(f"there is no benchmark '{name}'")
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(args.threads)
+    print(
+        f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, "
+        f"{args.threads} threads, torch {torch.__version__}"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = Inputs(Path(scratch), args.data, args.photos, args.threads, args.only)
+        for name in args.names or USUAL:
+            import_module(f"benchmarks.{name}").run(inputs)
+
+
+main()

@@ -1,0 +1,49 @@
+"""Timing contenders in turn, so that a slow spell of the machine falls on all of them."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from statistics import median
+from typing import Any
+
+import torch
+
+from cropmill.terminal import say, table
+
+Epoch = Callable[[], int]  # makes one pass, and returns the number of images
+
+
+def passes(loader: Iterable[Any], images: Callable[[Any], Any] = lambda batch: batch[0], times: int = 1) -> Epoch:
+    def epoch() -> int:
+        count = 0
+        for _ in range(times):
+            for batch in loader:
+                own = images(batch)
+                assert own.dtype == torch.float32 and own.shape[1] == 3, "every contender must deliver normalised NCHW"
+                count += len(own)
+        return count
+
+    return epoch
+
+
+def race(contenders: Mapping[str, Epoch], rounds: int = 3) -> dict[str, float]:
+    """Median images a second, after a pass that starts workers, fills caches and compiles."""
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds + 1):
+        for name, epoch in contenders.items():
+            started = time.perf_counter()
+            count = epoch()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            rates[name].append(count / (time.perf_counter() - started))
+    return {name: median(own[1:]) for name, own in rates.items()}
+
+
+def show(title: str, rates: Mapping[str, float], targets: Iterable[tuple[str, str, float]] = ()) -> None:
+    say(f"\n{title}")
+    table(["", "images/s"], [(name, f"{rate:,.0f}") for name, rate in rates.items()])
+    for ours, peer, target in targets:
+        if peer in rates:
+            ratio = rates[ours] / rates[peer]
+            say(f"  {ours} / {peer}: {ratio:.2f}x (target {target:g}x{'' if ratio >= target else ', MISSED'})")
+        else:
+            say(f"  {ours} / {peer}: not measured, because the peer isn't installed")
