@@ -11,7 +11,7 @@ import torch
 from benchmarks.inputs import Inputs
 
 USUAL = ("loaders", "augmenters", "presets", "epoch")
-OTHERS = ("threads", "indexing", "predict", "accuracy")
+OTHERS = ("threads", "indexing", "predict", "accuracy", "kills")
 
 
 def main() -> None:

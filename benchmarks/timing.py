@@ -25,17 +25,25 @@ def passes(loader: Iterable[Any], images: Callable[[Any], Any] = lambda batch: b
     return epoch
 
 
-def race(contenders: Mapping[str, Epoch], rounds: int = 3) -> dict[str, float]:
+def timed(epoch: Epoch) -> Callable[[], float]:
+    def rate() -> float:
+        started = time.perf_counter()
+        count = epoch()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        return count / (time.perf_counter() - started)
+
+    return rate
+
+
+def race_reported(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """Median images a second, after a pass that starts workers, fills caches and compiles."""
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
-        for name, epoch in contenders.items():
-            started = time.perf_counter()
-            count = epoch()
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            rates[name].append(count / (time.perf_counter() - started))
-    return {name: median(own[1:]) for name, own in rates.items()}
+    laps = [{name: rate() for name, rate in contenders.items()} for _ in range(rounds + 1)]
+    return {name: median(lap[name] for lap in laps[1:]) for name in contenders}
+
+
+def race(contenders: Mapping[str, Epoch], rounds: int = 3) -> dict[str, float]:
+    return race_reported({name: timed(epoch) for name, epoch in contenders.items()}, rounds)
 
 
 def show(title: str, rates: Mapping[str, float], targets: Iterable[tuple[str, str, float]] = ()) -> None:

@@ -14,7 +14,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from cropmill.config import explained, resolved
+from cropmill.config import check_keys, explained, resolved
 from cropmill.errors import UserError, closest
 from cropmill.extras import require
 from cropmill.runs.job import Job
@@ -89,6 +89,8 @@ def _run(command: str, arguments: list[str]) -> int:
 
     task.__module__ = "cropmill.cli"
     with explained(command, overrides, config_dir):
+        if args.multirun:  # or Hydra would make the sweep's folder before it found a mistyped key
+            check_keys(command, overrides, config_dir)
         hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
     try:
         if errors:

@@ -9,7 +9,9 @@ from typing import Any
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -29,7 +31,7 @@ def _compose(name: str, overrides: Sequence[str], config_dir: str | Path | None)
     """Hydra's `compose` needs its global instance, which the caller's own app may hold. This needs none."""
     search_path = create_config_search_path("pkg://cropmill.conf")
     if config_dir is not None:
-        search_path.append("command-line", f"file://{Path(config_dir).absolute()}")
+        search_path.prepend("command-line", f"file://{Path(config_dir).absolute()}", SearchPathQuery(provider="schema"))
     shared = version.VersionBase.instance()
     theirs = shared.version_base
     version.setbase("1.3")
@@ -57,6 +59,19 @@ def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
                 else value
             )
     return config | {"choices": {group: choices[group] for group in GROUPS if choices.get(group)}}
+
+
+def check_keys(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> None:
+    """Compose a sweep's first job."""
+    firsts = []
+    for override in OverridesParser.create().parse_overrides(list(overrides)):
+        if not override.is_sweep_override():
+            firsts.append(str(override.input_line))
+        elif override.is_discrete_sweep() and not isinstance(override.value(), Glob):
+            firsts.append(f"{override.get_key_element()}={next(override.sweep_string_iterator())}")
+        else:
+            return
+    _compose(name, firsts, config_dir)
 
 
 def parse_overrides(overrides: Sequence[str]) -> dict[str, Any]:

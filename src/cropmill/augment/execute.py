@@ -42,7 +42,7 @@ class Executor:
     def picked(
         self, steps: Sequence[Step | Window], store: Tensor, picks: Array
     ) -> tuple[Tensor, Sequence[Step | Window]]:
-        """The images `picks` of a whole dataset, and the steps that are left. A first crop is done in the same gather."""
+        """The images `picks` of a dataset, and the steps that are left. A first crop shares the gather."""
         if steps and isinstance(steps[0], Window) and store.device.type == self.engine.device.type and len(picks):
             return self._look(steps[0], store, slice(None), picks), steps[1:]
         index = torch.from_numpy(picks) if store.is_cpu else self.engine.upload(picks)

@@ -44,7 +44,9 @@ def timm_model(
         options = {"img_size": image_size} | options
     if name.startswith(("vit_", "deit")) and "patch" in name:
         options = (
-            {"dynamic_img_size": True} | ({"patch_size": max(min(image_size) // 8, 1)} if small_stem else {}) | options
+            {"dynamic_img_size": True, "dynamic_img_pad": True}
+            | ({"patch_size": -(-min(image_size) // 8)} if small_stem else {})
+            | options
         )
     if drop_path:
         options["drop_path_rate"] = drop_path

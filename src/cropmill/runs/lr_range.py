@@ -49,12 +49,7 @@ def work(job: Job) -> None:
     chart = line_chart(
         "Smoothed loss", "learning rate", [Series("loss", points), Series("steepest fall", marker)], log_x=True
     )
-    write_page(
-        job.folder.path / "report.html",
-        "range.html",
-        title="Learning-rate range test",
-        curve=chart,
-        suggestion=suggestion,
-    )
+    text = f"The loss falls fastest at optim.lr={suggestion:.2g}."
+    write_page(job.folder.path / "report.html", "chart.html", title="Learning-rate range test", text=text, curve=chart)
     job.folder.set_status("finished", suggested_lr=suggestion, curve=points)
-    say(f"\nThe loss falls fastest at optim.lr={suggestion:.2g}. The plot: {job.folder.shown}/report.html")
+    say(f"\n{text} The plot: {job.folder.shown}/report.html")

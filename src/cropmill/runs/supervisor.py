@@ -78,6 +78,8 @@ class Worker:
         if message:
             complain(message)
         with suppress(UserError):  # a full disk has been reported already
+            if folder.status == "finished":  # and this attempt to extend it never began
+                return
             folder.set_status(
                 status, **({"error": message.splitlines()[-1].removeprefix("error: ")} if message else {})
             )

@@ -59,13 +59,16 @@ def autocontrast(words: Tensor) -> Tensor:
     return pack(stretch(plane) for plane in planes(words))
 
 
+@fusable
 def equalize(words: Tensor) -> Tensor:
     """Flatten each channel's histogram through a lookup table, by Pillow's rule."""
-    level = words.flatten(1)[..., None].view(torch.uint8)[..., :3].transpose(1, 2)
-    level = level.to(torch.int64, memory_format=torch.contiguous_format)
-    counts = words.new_zeros(len(words), 3, 256).scatter_add_(2, level, words.new_ones(1).expand(level.shape))
-    up_to = counts.cumsum(2, dtype=torch.int32)
-    step = torch.where(up_to < level.shape[2], up_to, 0).amax(2, keepdim=True) // 255  # the top level isn't counted
-    spread = ((up_to - counts + step // 2).float() / step.clamp(min=1)).clamp(max=255).int()
-    table = torch.where(step > 0, spread, torch.arange(256, dtype=torch.int32, device=words.device))
-    return pack(table.gather(2, level).unbind(1)).view_as(words)
+
+    def flattened(level: Tensor) -> Tensor:
+        counts = words.new_zeros(len(words), 256).scatter_add(1, level, words.new_ones(1).expand(level.shape))
+        up_to = counts.cumsum(1, dtype=torch.int32)
+        step = torch.where(up_to < level.shape[1], up_to, 0).amax(1, keepdim=True) // 255  # without the top level
+        spread = ((up_to - counts + step // 2) // step.clamp(min=1)).clamp(max=255)
+        table = torch.where(step > 0, spread, torch.arange(256, dtype=torch.int32, device=words.device))
+        return table.gather(1, level)
+
+    return pack(flattened(level.long()) for level in levels(words.flatten(1))).view_as(words)

@@ -37,6 +37,7 @@ def _filter_weights(positions: Tensor, box: Tensor, *, length: int, interpolatio
     return (weights / weights.sum(2, keepdim=True) * WEIGHT_STEPS).round() / WEIGHT_STEPS
 
 
+@fusable
 def resample(words: Tensor, ys: Tensor, xs: Tensor, box: Tensor, *, interpolation: Interpolation, fill: int) -> Tensor:
     """`window` on a resized box of each image. It is two matrix products, which suits small images."""
     height, width = words.shape[1:]

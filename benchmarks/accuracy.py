@@ -1,0 +1,47 @@
+"""Time to accuracy on CIFAR-10: `cifar10_quick` over three seeds, against ResNet-20 with one-cycle SGD for 8 epochs."""
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import mean
+
+from benchmarks.inputs import Inputs
+from cropmill.pages.charts import Series, line_chart
+from cropmill.pages.render import write_page
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.history import read_history
+from cropmill.terminal import percent, say, table
+
+BASELINE = "data=cifar10 optim.schedule=one_cycle optim.label_smoothing=0 trainer.precision=32 trainer.max_epochs=8"
+PLOT = Path("outputs/time_to_accuracy.html")
+
+
+def run(inputs: Inputs) -> None:
+    jobs = {"baseline": BASELINE} | {f"cifar10_quick, seed {n}": f"experiment=cifar10_quick seed={n}" for n in range(3)}
+    results, curves = {}, []
+    for number, (name, words) in enumerate(jobs.items()):
+        folder = RunFolder(inputs.scratch / f"accuracy{number}")
+        where = [f"data.root={inputs.cifar}", f"hydra.run.dir={folder.path}", "logger=csv", "trainer.accelerator=cpu"]
+        subprocess.run(
+            [sys.executable, "-m", "cropmill", "train", *words.split(), *where], check=True, stdout=subprocess.DEVNULL
+        )
+        results[name] = folder.result["test"]["top1"], folder.result["train_seconds"]
+        curves.append(Series.of(name, read_history(folder.metrics), "seconds", "val/top1"))
+    say("\nCIFAR-10, with no test-time augmentation")
+    table(
+        ["", "test top-1", "seconds"],
+        [(name, percent(top1), f"{seconds:.1f}") for name, (top1, seconds) in results.items()],
+    )
+    (_, slow), *quick = results.values()
+    say(
+        f"  cifar10_quick: {percent(mean(r[0] for r in quick))} in "
+        f"1/{slow / mean(r[1] for r in quick):.1f} of the time (target: 1/12)"
+    )
+    write_page(
+        PLOT,
+        "chart.html",
+        title="Time to accuracy",
+        text="CIFAR-10",
+        curve=line_chart("Validation top-1", "seconds", curves),
+    )
+    say(f"  Plot: {PLOT}")

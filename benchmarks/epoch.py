@@ -1,0 +1,103 @@
+"""A ResNet-20 epoch: cropmill's defaults, stock Lightning, and a bare loop over batches that are already made."""
+
+import contextlib
+import io
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from torch.nn.functional import cross_entropy
+
+from benchmarks.inputs import Inputs
+from benchmarks.reference import torchvision_loader
+from benchmarks.timing import race_reported, show, timed
+from cropmill.config import compose
+from cropmill.models.resnet import CifarResNet
+from cropmill.runs import fit
+from cropmill.runs.job import Job
+from cropmill.training.devices import native_precision
+from cropmill.training.views import DTYPES
+
+# Short epochs, many times in turn: the speed of a shared machine drifts by more than the 5% that is to be shown.
+BATCHES, ROUNDS = 30, 5
+
+
+class Stock(pl.LightningModule):
+    def __init__(self) -> None:
+        super().__init__()
+        self.network = CifarResNet(10, 3)
+
+    def training_step(self, batch: Any, batch_idx: int) -> torch.Tensor:
+        loss = cross_entropy(self.network(batch[0]), batch[1])
+        self.log("loss", loss, prog_bar=True)
+        return loss
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
+
+
+def whole_job(overrides: Sequence[str]) -> Callable[[], float]:
+    """The images a second that a real job reports: with its logging, and its checkpoint at each epoch's end."""
+
+    def rate() -> float:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            job = Job("train", folder, compose("train", [*overrides, "logger=csv"]) | {"overrides": []})
+            fit.work(job)
+            return float(job.folder.result["images_per_second"])
+
+    return rate
+
+
+def bare_loop(network: torch.nn.Module, batches: Sequence[Any], device: str) -> Callable[[], float]:
+    network = network.to(device, memory_format=torch.channels_last)
+    ready = [(batch[0].to(device, memory_format=torch.channels_last), batch[1].to(device)) for batch in batches]
+    optimiser = torch.optim.SGD(network.parameters(), 0.1, momentum=0.9, weight_decay=5e-4, nesterov=True, fused=True)
+    dtype = DTYPES[native_precision(device)]
+
+    def epoch() -> int:
+        for images, labels in ready:
+            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+                loss = cross_entropy(network(images), labels, label_smoothing=0.1)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        return sum(len(labels) for _, labels in ready)
+
+    return timed(epoch)
+
+
+def run(inputs: Inputs, device: str = "cpu", batches: int = BATCHES) -> None:
+    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    words = [
+        "data=fake",
+        f"data.count={128 * batches}",
+        "aug=pad_crop",
+        "data.compile=true",
+        f"trainer.accelerator={device}",
+    ]
+    data = inputs.load(*words)
+    loader = torchvision_loader(data)
+
+    def stock() -> int:
+        with contextlib.redirect_stdout(io.StringIO()):
+            pl.Trainer(accelerator=device, devices=1, max_epochs=1, default_root_dir=inputs.scratch).fit(
+                Stock(), loader
+            )
+        return 128 * batches
+
+    contenders = {
+        "cropmill": whole_job(words),
+        "bare loop": bare_loop(CifarResNet(10, 3), list(data.train_dataloader()), device),
+        "stock Lightning": timed(stock),
+    }
+    precision = native_precision(device)
+    title = f"ResNet-20, epochs of {batches} batches of 128, {precision}"
+    caveat = "; the target of 2x is for hardware with bf16, which this lacks" if precision == "32-true" else ""
+    show(
+        title + caveat,
+        race_reported(contenders, ROUNDS),
+        [("cropmill", "bare loop", 0.95), ("cropmill", "stock Lightning", 2)],
+    )

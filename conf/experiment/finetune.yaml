@@ -1,0 +1,14 @@
+# @package _global_
+# Ours, for a folder of your own photos: experiment=finetune data.root=<folder>. Nothing is published.
+# Measured: see docs/recipes.md.
+defaults:
+  - override /data: folder
+  - override /aug: resized_crop
+  - override /model: resnet18
+  - override /optim: adamw
+
+data: {batch_size: 16}
+aug: {scale: [0.35, 1.0]}
+model: {pretrained: true}
+optim: {lr: 3.0e-3, layer_decay: 0.7, warmup: 0.1}
+trainer: {max_epochs: 6}

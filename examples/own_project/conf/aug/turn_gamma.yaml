@@ -1,0 +1,3 @@
+train:
+  - shapes.HalfTurn: {p: 0.5}
+  - shapes.gamma: {most: 1.5}

@@ -1,0 +1,2 @@
+_target_: shapes.bars
+count: 1000

@@ -1,0 +1,2 @@
+_target_: shapes.one_layer
+width: 8

@@ -1,0 +1,55 @@
+import os
+
+import helpers
+import pytest
+import torch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed(tmp_path_factory):
+    """No test may find the developer's data or W&B login, or reach beyond this machine."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_"))]:
+            patch.delenv(name)
+        for name in "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC", "CROPMILL_DATA", "TORCH_HOME":
+            patch.setenv(name, str(home / name))
+        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        if not torch.cuda.is_available():  # the tests run two at a time, and spinning threads would slow both
+            patch.setenv("OMP_NUM_THREADS", "1")
+            torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, helpers.needs_gpu])])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes that differ in colour, with photos of many sizes, in train/ and test/."""
+    root = tmp_path_factory.mktemp("photos")
+    helpers.make_photos(root / "train", 10)
+    helpers.make_photos(root / "test", 3, seed=100)
+    return root
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, tmp_path):
+    """The command line within this process, which saves importing torch again. Returns all that it printed."""
+    from cropmill.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["cropmill"])
+
+    def call(*words, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, words)))
+        printed = "".join(capfd.readouterr())
+        assert stop.value.code == status, printed
+        return printed
+
+    return call
