@@ -34,8 +34,6 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     config["data"] = (
         data | small | {"_target_": "cropmill.data.sources.fake.fake", "channels": 1 if "mnist" in name else 3}
     )
-    if "fashion" in name:
-        config["data"]["channels"] = 1
     config["trainer"] |= {"max_steps": 2, "accelerator": "cpu"}
     config["model"] |= {"depth": 1} if name == "imagenet_vit" else {"widen": 1} if "wrn" in name else {}
     fit.work(Job("train", str(tmp_path), config | {"overrides": []}))
@@ -48,7 +46,11 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
 
 
 def commands_in(text):
-    lines = (line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines())
+    lines = (
+        line
+        for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL)
+        for line in block.replace("\\\n", "").splitlines()
+    )
     words = (shlex.split(line.replace("python train.py", "cropmill train"), comments=True) for line in lines)
     return [own[1:] for own in words if own[:1] == ["cropmill"]]
 

@@ -46,11 +46,8 @@ def test_any_chain_of_pads_crops_and_flips_is_exact(mode, seed, device):
         size = np.array(expected.shape[2:])
         if kind == 0:
             top, left, bottom, right = rng.integers(0, 5, 4).tolist()
-            changes.append(
-                lambda p, a=(-top, -left), b=size + np.array([top + bottom, left + right]): p.crop(
-                    a, b, mode, word((1, 2, 3))
-                )
-            )
+            padded = np.add(size, [top + bottom, left + right])
+            changes.append(lambda p, a=(-top, -left), b=padded: p.crop(a, b, mode, word((1, 2, 3))))
             expected = tv.pad(expected, [left, top, right, bottom], [1, 2, 3] if mode == "constant" else None, mode)
         elif kind == 1:
             corners = rng.integers(0, 4, (8, 2))

@@ -74,13 +74,7 @@ def test_parallel_jobs_with_seeds_taken_together(cwd, cli):
     scores = torch.tensor([result_of(cwd / f"s/{n}")["val"]["top1"] for n in range(2)])
     assert f"{scores.mean():.2%} ± {100 * scores.std():.2f}" in printed
     hardware = json.loads((cwd / "s/0/run.json").read_text())["attempts"][0]["hardware"]
-    from cropmill.data.threads import usable_cores
-
-    assert (
-        not hasattr(os, "sched_getaffinity")
-        or int(hardware.split()[-2]) <= max(usable_cores(), len(os.sched_getaffinity(0))) // 2
-        or usable_cores() == 1
-    )
+    assert int(hardware.split()[-2]) <= max(os.cpu_count() // 2, 1) or sys.platform != "linux"
     assert "±" in cli("report", "runs=s")
     assert 'href="./0/report.html"' in (cwd / "s/comparison.html").read_text()
 

@@ -22,11 +22,18 @@ def server(bodies, answers=True):
             if not answers:
                 return time.sleep(120)
             project = {"id": "p", "name": "cropmill", "entity": {"id": "e", "name": "team"}}
-            bucket = {"id": "b", "name": "run", "displayName": "run", "project": project, "historyLineCount": 0}
+            bucket = {
+                "id": "b",
+                "name": json.loads(body).get("variables", {}).get("name"),
+                "displayName": "run",
+                "project": project,
+                "historyLineCount": 0,
+            }
             data = {
                 "viewer": {"id": "v", "entity": "team", "username": "team"},
                 "upsertBucket": {"bucket": bucket, "inserted": True},
             }
+            data["createRunFiles"] = {"runID": "b", "uploadHeaders": [], "files": []}
             reply = json.dumps({"data": data}).encode()
             self.send_response(200)
             self.send_header("Content-Type", "application/json")

@@ -87,8 +87,12 @@ def fit(data, network, device="cpu"):
     module = Classifier(network, settings, Schedule(settings.optim, data.total_steps, data.steps_per_epoch))
     trainer = settings.trainer
     Hardware(device, 1, 1, "32-true").trainer(
-        trainer, max_epochs=data.epochs, max_steps=data.total_steps, accumulate_grad_batches=trainer.accumulate_grad_batches,
-        gradient_clip_val=trainer.gradient_clip_val, limit_val_batches=0,
+        trainer,
+        max_epochs=data.epochs,
+        max_steps=data.total_steps,
+        accumulate_grad_batches=trainer.accumulate_grad_batches,
+        gradient_clip_val=trainer.gradient_clip_val,
+        limit_val_batches=0,
     ).fit(module, data)
     return module
 
@@ -159,7 +163,10 @@ def test_scores_are_scikit_learns(seed, device):
     for part in torch.randperm(101).split([40, 0, 60, 1]):
         scores.update(logits[part].to(device), labels[part].to(device), part.to(device))
     outcomes, guesses, chances = scores.outcomes(), logits.argmax(1), logits.double().softmax(1)
-    summary, interval = outcomes.summary(), binomtest(int((guesses == labels).sum()), 101).proportion_ci(method="wilson")
+    summary, interval = (
+        outcomes.summary(),
+        binomtest(int((guesses == labels).sum()), 101).proportion_ci(method="wilson"),
+    )
     assert summary.pop("top1_interval") == pytest.approx(list(interval))
     assert summary == pytest.approx(
         {
@@ -169,7 +176,6 @@ def test_scores_are_scikit_learns(seed, device):
             "count": 101,
             "mean_per_class": metrics.recall_score(labels, guesses, average="macro", labels=range(7)),
             "calibration_error": float(multiclass_calibration_error(chances, labels, 8)),
-            ,
         },
         rel=1e-5,
     )
