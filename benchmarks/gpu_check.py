@@ -60,8 +60,13 @@ def main() -> int:
         return 0
     warnings.simplefilter("ignore")
     os.environ["HF_HUB_OFFLINE"] = "1"
-    status = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "-q"], cwd=REPOSITORY).returncode
     with tempfile.TemporaryDirectory() as scratch:
+        if find_spec("cropmill") is None:  # a machine with the dependencies, and no `make install`
+            offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", f"--target={scratch}/site"]
+            subprocess.run([sys.executable, "-m", "pip", "install", *offline, REPOSITORY], check=True)
+            sys.path.append(f"{scratch}/site")
+            os.environ["PYTHONPATH"] = os.pathsep.join(sys.path[1:])
+        status = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "-q"], cwd=REPOSITORY).returncode
         benchmarks(Path(scratch))
     return status
 

@@ -60,6 +60,7 @@ aug:
 model:
   _target_: ???             # the function that builds the network
   pretrained: false
+  finetune_lr_scale: 1      # multiplies the default learning rate for pretrained weights
   small_stem: null          # keep the resolution in the first layers; by default from scratch, up to 64 px
   drop_path: 0              # stochastic depth, at the last block
   compile: null             # torch.compile; by default for long runs on a GPU

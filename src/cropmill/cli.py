@@ -10,11 +10,10 @@ from pathlib import Path
 import hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from cropmill.config import check_keys, explained, resolved
+from cropmill.config import check_keys, explained, quoted, resolved
 from cropmill.errors import UserError, closest
 from cropmill.extras import require
 from cropmill.runs.job import Job
@@ -56,7 +55,7 @@ def _run(command: str, arguments: list[str]) -> int:
     parser = get_args_parser()
     parser.prog = f"cropmill {command}"
     args = parser.parse_intermixed_args(arguments)
-    overrides = [_quoted(override) for override in args.overrides]
+    overrides = [quoted(override) for override in args.overrides]
     config_dir = args.config_dir and str(Path(args.config_dir).absolute())
     if config_dir and not Path(config_dir).is_dir():
         raise UserError(
@@ -123,23 +122,3 @@ def _plugin_is_in_charge() -> bool:
     own = HydraConfig.get()
     chosen = {own.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
     return own.mode is RunMode.MULTIRUN and chosen != {"basic"}
-
-
-def _quoted(override: str) -> str:
-    """Hydra's grammar refuses accents, brackets and more in a bare value. A path is taken as it was typed."""
-    key, _, value = override.partition("=")
-    is_path = key in (
-        "data.root",
-        "resume",
-        "ckpt",
-        "input",
-        "output",
-        "runs",
-        "model.init_from",
-        "hydra.run.dir",
-        "hydra.sweep.dir",
-    )
-    is_syntax = not value or value == "null" or value[0] in "'\"" or "${" in value
-    if not is_path or is_syntax or (("," in value or value[0] == "[") and not Path(value).exists()):
-        return override
-    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"

@@ -1,5 +1,6 @@
 """Composing the configuration with Hydra, and saying in one line what was wrong with it."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob
+from hydra.core.override_parser.types import Glob, Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -23,6 +24,10 @@ from cropmill.manifest import packed_setting
 
 Config = dict[str, Any]
 GROUPS = ("data", "aug", "model", "optim", "trainer", "logger", "experiment")
+PATH_KEYS = (
+    "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "hydra.run.dir",
+    "hydra.sweep.dir",
+)  # fmt: skip
 
 OmegaConf.register_new_resolver("cropmill.packed", packed_setting, replace=True)
 
@@ -43,7 +48,7 @@ def _compose(name: str, overrides: Sequence[str], config_dir: str | Path | None)
 
 def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
     with explained(name, overrides, config_dir):
-        composed = _compose(name, overrides, config_dir)
+        composed = _compose(name, list(map(quoted, overrides)), config_dir)
         return resolved(composed, composed.hydra.runtime.choices)
 
 
@@ -59,6 +64,15 @@ def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
                 else value
             )
     return config | {"choices": {group: choices[group] for group in GROUPS if choices.get(group)}}
+
+
+def quoted(override: str) -> str:
+    """Hydra's grammar refuses accents, brackets and more in a bare value. A path is taken as it was typed."""
+    key, _, value = override.partition("=")
+    is_syntax = not value or value == "null" or value[0] in "'\"" or "${" in value
+    if key not in PATH_KEYS or is_syntax or (("," in value or value[0] == "[") and not os.path.exists(value)):  # noqa: PTH110
+        return override
+    return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
 
 
 def check_keys(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> None:

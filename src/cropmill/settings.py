@@ -109,6 +109,7 @@ class AugSettings:
 class ModelSettings:
     target: str
     pretrained: bool
+    finetune_lr_scale: Positive
     small_stem: bool | None
     drop_path: BelowOne
     compile: bool | None
@@ -229,5 +230,6 @@ class Settings:
 
     @property
     def lr(self) -> float:
-        starts_trained = self.model.pretrained or self.model.init_from is not None
-        return self.optim.lr or self.optim.default_lr["pretrained" if starts_trained else "scratch"]
+        if self.model.pretrained or self.model.init_from is not None:
+            return self.optim.lr or self.optim.default_lr["pretrained"] * self.model.finetune_lr_scale
+        return self.optim.lr or self.optim.default_lr["scratch"]

@@ -14,7 +14,7 @@ from cropmill.augment.random import Array
 
 K = TypeVar("K", bound=Kernel)
 
-EAGER_PIECE = 1 << 18  # pixels; each eager operation makes a temporary, and these should stay in the cache
+EAGER_PIECE = 1 << 17  # pixels; each eager operation makes a temporary, and these should stay in the cache
 COMPILED_PIECE = 1 << 21
 
 

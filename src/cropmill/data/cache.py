@@ -27,7 +27,7 @@ def free_memory() -> int:
             with suppress(OSError, ValueError):
                 limit = int(Path("/sys/fs/cgroup", group, "memory.max").read_text())
                 free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
+    return free // int(os.environ.get("CROPMILL_JOBS_AT_ONCE", 1))  # a parallel sweep's jobs each get a part
 
 
 def machine_memory(length: int, shared: bool) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from cropmill.augment.engine import Engine
 from cropmill.augment.execute import Executor
 from cropmill.augment.normalisation import Normalisation
 from cropmill.augment.pipeline import Pipeline
-from cropmill.augment.plan import Plan, SampleError
+from cropmill.augment.plan import Plan, SampleError, Step
 from cropmill.augment.random import Array, Draw
 from cropmill.data.cache import ResizedCache
 from cropmill.data.photos import Photos, to_words
@@ -71,7 +71,7 @@ class PhotoFeed:
         resized: ResizedCache | None = None,
     ) -> None:
         self._photos, self._threads, self._resized = photos, threads, resized
-        self._device = engine.device
+        self._engine, self._device = engine, engine.device
         self._on_host = Executor(Engine(), normalisation)
         self._recycler = Recycler()
         self._copy_stream = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
@@ -109,6 +109,12 @@ class PhotoFeed:
             words = self._recycler.empty(shape, np.int32)
         renderer, out = Renderer(plan.steps[:count], sizes, self._on_host), words.numpy()
 
+        # Without a compiler or a GPU, colour changes cost more than decoding, so the threads share them too.
+        is_slow = self._device.type == "cpu" and not self._engine.compiles
+        colours = list(
+            takewhile(lambda step: isinstance(step, Step) and not step.floats and is_slow, plan.steps[count:])
+        )
+
         def render(photos: list[tuple[int, list[int]]]) -> None:
             for index, rows in photos:
                 if self._resized is None:
@@ -116,12 +122,15 @@ class PhotoFeed:
                 elif not self._resized.get(index, out[rows[0]]):
                     renderer.render(self._photos, index, rows, out)
                     self._resized.put(index, out[rows[0]])
+            if colours:
+                own = slice(photos[0][1][0], photos[-1][1][-1] + 1)
+                self._on_host.run(colours, words[own], own)
 
         indices = block.rows.tolist()
         views = [(index, list(rows)) for index, rows in groupby(range(len(indices)), indices.__getitem__)]
         chunk = min(CHUNK, max(len(views) // self._threads, 1))
         tasks = [pool.submit(render, views[at : at + chunk]) for at in range(0, len(views), chunk)]
-        return block, replace(plan, steps=plan.steps[count:]), words, tasks
+        return block, replace(plan, steps=plan.steps[count + len(colours) :]), words, tasks
 
     def _to_device(self, words: Tensor) -> Tensor:
         if self._copy_stream is None:

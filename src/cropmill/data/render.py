@@ -180,11 +180,15 @@ class Renderer:
 
     @staticmethod
     def _warp_box(step: Step, words: Array, source: Box, look: _Look, row: int) -> Patch:
-        """Only the part of the warped image that the next window looks at."""
+        """Only the part of the warped image that the next window looks at. For one image, Pillow beats the kernel."""
         matrix = step.params[0][row].copy()
         matrix[:, 2] = matrix @ [look.left, look.top, 1] - [source[1], source[0]]
-        batch = torch.from_numpy(np.array(words[None], order="C")), torch.from_numpy(matrix[None].astype(np.float32))
-        return Patch(warp(*batch, size=(look.height, look.width), **step.options)[0].numpy(), look.top, look.left)
+        sampling = Image.Resampling.BILINEAR if step.options["bilinear"] else Image.Resampling.NEAREST
+        size, fill = (look.width, look.height), step.options["fill"]
+        warped = image_of(words).transform(
+            size, Image.Transform.AFFINE, matrix.ravel().tolist(), sampling, fillcolor=fill
+        )
+        return Patch(words_of(warped), look.top, look.left)
 
     def _look(self, window: Window, look: _Look, patch: Patch, row: int) -> Array:
         pads = look.pads

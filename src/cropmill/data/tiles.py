@@ -4,7 +4,7 @@ A restart marker resets the decoder, so the stretch between two markers (a tile)
 under a crop, renumbering their markers and correcting the size in the header gives a smaller, valid JPEG.
 """
 
-import io
+import tempfile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +44,13 @@ def encode(image: Image.Image, sampling: tuple[int, int], expected_bytes: float,
     columns = -(-image.width // (units * unit_width))
     if -(-image.width // unit_width) != columns * units:  # a tile may not run on into the next row
         image = _widened(image, columns * units * unit_width)
-    file = io.BytesIO()
     subsampling = 0 if image.mode == "L" else {(1, 1): 0, (1, 2): 1, (2, 2): 2}[sampling]
-    image.save(
-        file, "JPEG", optimize=True, restart_marker_blocks=units, subsampling=subsampling, comment=b"", **quality
-    )
-    data = file.getvalue()
+    with tempfile.TemporaryFile() as file:  # Pillow lets other threads run only while it writes to a real file
+        image.save(
+            file, "JPEG", optimize=True, restart_marker_blocks=units, subsampling=subsampling, comment=b"", **quality
+        )
+        file.seek(0)
+        data = file.read()
     header = jpeg.parse(data)
     assert header is not None
     scan = np.frombuffer(data, np.uint8)[header.scan_at :]

@@ -60,7 +60,6 @@ class Conductor(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.world_size > 1:
             self._group = dist.new_group(backend="gloo")  # on the CPU, so that agreeing never waits for a GPU
-        # These replace Lightning's handlers, which would exit without saving.
         self.handlers.enter_context(on_stop(lambda number: setattr(self, "_signal", number)))
         self._tick()
         self._open_window()

@@ -61,8 +61,8 @@ def work(job: Job) -> None:
     succeeded = False
     try:
         conductor = Conductor(module, data, card, state, journal)
-        trainer = _fit(conductor, hardware, folder)
-        _conclude(job, trainer, conductor)
+        with conductor.handlers:  # a signal that comes after the last step lets the run finish
+            _conclude(job, _fit(conductor, hardware, folder), conductor)
         succeeded = True
     finally:
         journal.end()
@@ -76,6 +76,7 @@ def _refuse_clashes(settings: Settings, data: ImageData, state: State) -> None:
         "optim.ema": optim.ema,
         "optim=muon": optim.name == "muon",
         "model.freeze": model.freeze or model.unfreeze,
+        "trainer.gradient_clip_val": settings.trainer.gradient_clip_val,
     }
     for name in (name for name, used in needs_whole.items() if used and settings.trainer.strategy == "fsdp"):
         raise UserError(f"{name} needs whole weights on each device. Set trainer.strategy=ddp.")
@@ -144,10 +145,8 @@ def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder) -> Trainer
     )
     if not conductor.is_done:
         place_trainer(trainer, conductor.state)
-        with conductor.handlers:
-            trainer.fit(
-                conductor.module, data, ckpt_path=folder.last if conductor.state.step else None, weights_only=True
-            )
+        resumed = folder.last if conductor.state.step else None
+        trainer.fit(conductor.module, data, ckpt_path=resumed, weights_only=True)
         conductor.journal.end()
     return trainer
 

@@ -48,7 +48,7 @@ class Worker:
             ) from None
 
     def has_ended(self) -> bool:
-        if time.monotonic() - self._looked > 2:
+        if time.monotonic() - self._looked > 1:
             self._looked = time.monotonic()
             with suppress(psutil.Error):
                 self._family.update(psutil.Process(self.process.pid).children(recursive=True))

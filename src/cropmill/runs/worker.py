@@ -12,12 +12,13 @@ from importlib import import_module
 
 from cropmill.errors import UserError
 from cropmill.plugins import findable
-from cropmill.ranks import is_first_rank
+from cropmill.ranks import is_first_rank, outside_launch
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.job import Job
 from cropmill.runs.signals import Stopped
 
 WORK = {"train": "fit", "evaluate": "evaluation", "find_lr": "lr_range"}
+GRACE = 20  # seconds
 
 
 def die_with_parent() -> None:
@@ -35,6 +36,7 @@ def die_with_parent() -> None:
 def keep_to_own_cores() -> None:
     """Before torch starts its threads. The ranks that Lightning starts inherit this."""
     slot, slots = map(int, os.environ.pop("CROPMILL_SLOT", "0/1").split("/"))
+    os.environ.setdefault("CROPMILL_JOBS_AT_ONCE", str(slots))
     if slots > 1 and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         first = slot * len(cores) // slots
@@ -70,12 +72,12 @@ def main() -> None:
     keep_to_own_cores()
     job = Job.from_environment()
     quieten(job.folder)
-    code = 0
+    code, is_lightnings = 0, int(os.environ.get("LOCAL_RANK", 0)) > 0 and not outside_launch()
     try:
         with findable(job.config, job.config_dir):
             import_module(f"cropmill.runs.{WORK[job.command]}").work(job)
     except Stopped as stop:
-        code = 128 + stop.number
+        code = 0 if is_lightnings else 128 + stop.number  # the first rank speaks for the job
     except BaseException as error:
         code = 1
         with suppress(OSError):
@@ -90,6 +92,10 @@ def main() -> None:
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()
+    if code and is_lightnings:
+        # Lightning kills the first rank when it sees another fail. This closes our sockets, so that the first rank
+        # stops too, and fails only after that has had time to finish its W&B run.
+        os.execv(sys.executable, [sys.executable, "-Sc", f"import time; time.sleep({GRACE}); raise SystemExit({code})"])
     os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
 
 

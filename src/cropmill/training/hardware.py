@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -107,13 +108,19 @@ class Hardware:
             raise UserError(f"trainer.{key} is cropmill's to set. For a short run, use trainer.max_steps.")
         tunes_convolutions = not settings.options.get("deterministic")
         defaults: dict[str, Any] = {"num_sanity_val_steps": 0, "benchmark": tunes_convolutions}
-        return Trainer(**defaults | ours | arguments | settings.options)
+        trainer = Trainer(**defaults | ours | arguments | settings.options)
+        # Its SIGTERM handler saves nothing, exits with 0, and can deadlock the ranks. It has no public switch.
+        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+        return trainer
 
     def _strategy(self, name: str) -> Any:
         if name == "fsdp":
+            os.environ["FSDP_USE_FULL_PREC_IN_EVAL"] = "1"  # test figures are in float32
             return FSDPStrategy(auto_wrap_policy=partial(size_based_auto_wrap_policy, min_num_params=SHARD_FROM))
         if self.ranks == 1:
             return "auto"
+        if self.nodes == 1 and sys.platform == "linux":
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # or it would look up the host name, and listen there
         return DDPStrategy(gradient_as_bucket_view=True, find_unused_parameters="unused" in name)
 
 

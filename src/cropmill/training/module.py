@@ -43,25 +43,30 @@ class Classifier(LightningModule):
         self.losses: list[Tensor] = []  # of the batches since they were last collected
         self.first_batch = (0, 0)  # the epoch and batch that Lightning's count of batches starts from
         self.lr = settings.lr
-        stages = stage_numbers(network)
+        self._stage_of = stages = stage_numbers(network)
         self._stages = max(stages.values(), default=0)
-        owned = ((module, next(module.parameters(recurse=False), None)) for module in network.modules())
-        self._norms = [(m, stages[p]) for m, p in owned if p is not None and hasattr(m, "running_mean")]
+        self._norms: list[tuple[nn.Module, int]] = []
         if settings.model.freeze and not settings.model.unfreeze:
             for parameter, stage in stages.items():
                 parameter.requires_grad_(parameter.requires_grad and stage == 0)
+        # Grouped now, because FSDP flattens the weights, which then look like biases.
+        self._groups = parameter_groups(
+            network, optim, settings.lr, optim.layer_decay < 1 or settings.model.unfreeze > 0
+        )
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images.float().contiguous(memory_format=torch.channels_last))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optim, trainer = self.settings.optim, self.settings.trainer
-        by_stage = optim.layer_decay < 1 or self.settings.model.unfreeze > 0
         # A fused optimiser unscales float16 gradients as it steps, which is too late to clip them.
         fused = not (trainer.gradient_clip_val and self.trainer.precision == "16-mixed")
-        return build_optimiser(parameter_groups(self.network, optim, self.settings.lr, by_stage), optim, fused)
+        return build_optimiser([dict(group) for group in self._groups], optim, fused)
 
     def on_train_start(self) -> None:
+        """By now the network is on its device, and SyncBatchNorm has replaced its norms."""
+        owned = ((module, next(module.parameters(recurse=False), None)) for module in self.network.modules())
+        self._norms = [(m, self._stage_of[p]) for m, p in owned if p is not None and hasattr(m, "running_mean")]
         if self.ema:
             self.ema.follow(self.network)
 

@@ -30,23 +30,27 @@ def turn_hue(words: Tensor, turns: Tensor) -> Tensor:
     red, green, blue = planes(words)
     value = red.maximum(green).maximum(blue)
     chroma = value - red.minimum(green).minimum(blue)
-    not_red = torch.where(value == green, blue - red + 2 * chroma, red - green + 4 * chroma)
-    hue = torch.where(value == red, green - blue, not_red) + each(6 * turns) * chroma
+    # Levels are whole numbers, so these are 0 or 1. Run eagerly, `where` would take as long as all the rest.
+    red_is_less, green_is_less = (value - red).clamp(max=1), (value - green).clamp(max=1)
+    twice, full_turn = 2 * chroma, 6 * chroma
+    if_not_red = (blue - red + twice).lerp(red - green + 2 * twice, green_is_less)
+    hue = (green - blue).lerp(if_not_red, red_is_less) + each(turns) * full_turn
 
-    def channel(own_hue: int) -> Tensor:
-        distance = ((hue - own_hue * chroma).abs() - 3 * chroma).abs()  # from the opposite hue, either way round
-        distance = distance.minimum(6 * chroma - distance)
-        return value + 0.5 - (2 * chroma - distance).clamp(min=0).minimum(chroma)
+    rounded = value + 0.5
 
-    return pack(channel(own_hue) for own_hue in (0, 2, 4))
+    def channel(from_own_hue: Tensor) -> Tensor:
+        distance = from_own_hue.abs()
+        distance = distance.minimum((distance - full_turn).abs())  # the shorter way round
+        return rounded - (distance - chroma).clamp(min=0).minimum(chroma)
+
+    return pack([channel(hue), channel(hue - twice), channel(hue - 2 * twice)])
 
 
 @fusable
 def remap(words: Tensor, kept_bits: Tensor, invert_from: Tensor) -> Tensor:
     """Mask each level (posterize), and invert those from a threshold up (solarize, invert)."""
-    return pack(
-        torch.where(level >= each(invert_from), 255 - level, level) & each(kept_bits) for level in levels(words)
-    )
+    last_kept, mask = each(invert_from - 1), each(kept_bits)
+    return pack((level ^ ((last_kept - level) >> 31)) & mask for level in levels(words))  # the shift spreads the sign
 
 
 @fusable

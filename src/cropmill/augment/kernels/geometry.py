@@ -48,10 +48,10 @@ def resample(words: Tensor, ys: Tensor, xs: Tensor, box: Tensor, *, interpolatio
 
 
 @fusable
-def warp(words: Tensor, matrix: Tensor, *, bilinear: bool, fill: int, size: tuple[int, int] | None = None) -> Tensor:
+def warp(words: Tensor, matrix: Tensor, *, bilinear: bool, fill: int) -> Tensor:
     """An affine transform. `matrix` (n, 2, 3) takes an output point (x, y, 1) to the point that it shows."""
     height, width = words.shape[1:]
-    rows, columns = (torch.arange(side, device=words.device) + 0.5 for side in size or (height, width))
+    rows, columns = (torch.arange(side, device=words.device) + 0.5 for side in (height, width))
     x, y = (each(m[:, 0]) * columns + (each(m[:, 1]) * rows[:, None] + each(m[:, 2])) for m in matrix.unbind(1))
 
     def at(ys: Tensor, xs: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 def _either_way(value: Any) -> Any:
-    return (-value, value) if isinstance(value, int | float) else value
+    return (0 - value, value) if isinstance(value, int | float) else value
 
 
 Ordered = AfterValidator(_ordered)
