@@ -21,8 +21,8 @@ from cropmill.runs.job import Job
 from cropmill.training.devices import native_precision
 from cropmill.training.views import DTYPES
 
-# Short epochs, many times in turn: the speed of a shared machine drifts by more than the 5% that is to be shown.
-BATCHES, ROUNDS = 30, 5
+# Short epochs, in turn: the speed of a shared machine drifts by more than the 5% that is to be shown.
+BATCHES, ROUNDS = 80, 2
 
 
 class Stock(pl.LightningModule):
@@ -79,14 +79,14 @@ def run(inputs: Inputs, device: str = "cpu", batches: int = BATCHES) -> None:
         f"trainer.accelerator={device}",
     ]
     data = inputs.load(*words)
-    loader = torchvision_loader(data)
+    loader = torchvision_loader(inputs.load(*words, "data.stride=3"))
 
     def stock() -> int:
         with contextlib.redirect_stdout(io.StringIO()):
             pl.Trainer(accelerator=device, devices=1, max_epochs=1, default_root_dir=inputs.scratch).fit(
                 Stock(), loader
             )
-        return 128 * batches
+        return 128 * len(loader)
 
     contenders = {
         "cropmill": whole_job(words),

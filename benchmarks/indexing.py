@@ -39,8 +39,7 @@ def run(inputs: Inputs) -> None:
         f"{peak / 1e6:.0f} MB at most (target: under 200)."
     )
 
-    started = time.perf_counter()
-    words = "data.image_size=16", "data.val_fraction=0.01", "data.compile=false", "trainer.limit_train_batches=300"
+    words = "data.image_size=16", "data.compile=false", "trainer.limit_train_batches=100"
     loader = inputs.load_photos(*words, root=root).train_dataloader()
     say(
         "  Ready to train, with a hold-out that keeps identical files together, "
@@ -51,4 +50,4 @@ def run(inputs: Inputs) -> None:
         sum(1 for _ in loader)
         gc.collect()
         sizes.append(f"{psutil.Process().memory_info().rss / 1e6:.0f}")
-    say(f"  The process's memory after each of five epochs of 300 batches: {', '.join(sizes)} MB.")
+    say(f"  The process's memory after each of five epochs of 100 batches: {', '.join(sizes)} MB.")

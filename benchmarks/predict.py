@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.inputs import Inputs
-from benchmarks.timing import race, show
+from benchmarks.timing import show, timed
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.terminal import say
 from cropmill.training.devices import native_precision
@@ -41,7 +41,7 @@ def run(inputs: Inputs) -> None:
     if native_precision("cpu") == "bf16-mixed":
         commands["bf16"] = [*predict, f"input={root}", f"output={inputs.scratch / 'c.csv'}", "test.precision=bf16"]
         targets.append(("bf16", "timm script", 2))
-    rates = race({name: lambda own=own: _megabytes(own) and COUNT for name, own in commands.items()}, rounds=1)
+    rates = {name: timed(lambda own=own: _megabytes(own) and COUNT)() for name, own in commands.items()}
     show(
         f"Labelling {COUNT:,} photos with ResNet-18" + ("" if "bf16" in rates else "; this CPU has no bf16"),
         rates,

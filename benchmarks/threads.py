@@ -8,7 +8,7 @@ from unittest import mock
 import simplejpeg
 
 from benchmarks.inputs import Inputs
-from cropmill.data import encoded, render
+from cropmill.data import encoded, resizing
 from cropmill.data.packing import write_pack
 from cropmill.terminal import say, table
 
@@ -47,9 +47,9 @@ def _one_pass(loader: Any) -> tuple[float, float, int]:
 
     with (
         mock.patch.object(simplejpeg, "decode_jpeg", counted(simplejpeg.decode_jpeg)),
-        mock.patch.object(render.np, "ascontiguousarray", counted(render.np.ascontiguousarray)),
-        mock.patch.object(encoded.EncodedPhotos, "contents", counted(encoded.EncodedPhotos.contents)),
-        mock.patch.dict(render._RESIZERS, bilinear=counted(render._RESIZERS["bilinear"])),
+        mock.patch.object(resizing.np, "ascontiguousarray", counted(resizing.np.ascontiguousarray)),
+        mock.patch.object(encoded.EncodedPhotos, "_borrow", counted(encoded.EncodedPhotos._borrow)),
+        mock.patch.dict(resizing._RESIZERS, bilinear=counted(resizing._RESIZERS["bilinear"])),
         mock.patch.object(loader.engine, "run", counted(loader.engine.run)),
     ):
         started = time.process_time()

@@ -1,7 +1,7 @@
 # @package _global_
 # Source: the batch size and epochs of PyTorch's MNIST example. Published: about 99.2%, as usually quoted.
 # The network and optimiser are ours: the example has two convolutions and Adadelta.
-# Measured: see docs/recipes.md.
+# Measured: only a few steps have been run.
 defaults:
   - override /data: mnist
   - override /aug: usual

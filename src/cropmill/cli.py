@@ -61,7 +61,7 @@ def _run(command: str, arguments: list[str]) -> int:
         raise UserError(
             f"--config-dir {args.config_dir} isn't a folder. Give the folder that holds your data/ or aug/."
         )
-    if command == "train" and any(override.startswith("resume=") for override in overrides):
+    if command == "train" and any(word.startswith("resume=") and word != "resume=null" for word in overrides):
         from cropmill.commands.resume import resume
 
         return resume(overrides, config_dir)

@@ -44,7 +44,7 @@ def run_for_plugin(job: Job) -> float | None:
         raise UserError(f"`cropmill {job.command}` runs on this machine. Leave out hydra/launcher and hydra/sweeper.")
     if run_one(_claimed(job)):
         raise UserError(f"the job in {job.folder.shown} didn't finish.")
-    return (job.folder.result["val"] or {}).get("top1")
+    return (job.folder.result.get("val") or {}).get("top1")
 
 
 def _claimed(job: Job) -> Job:

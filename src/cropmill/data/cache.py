@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from cropmill.augment.random import Array
 from cropmill.data.photos import Box, Patch, Photos
-from cropmill.data.render import HEADROOM, SHRINKS
+from cropmill.data.resizing import HEADROOM, SHRINKS
 from cropmill.data.threads import in_parallel
 
 SCALES = (1, *reversed(SHRINKS))

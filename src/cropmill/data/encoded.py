@@ -26,6 +26,7 @@ class EncodedPhotos(Photos):
         self.exif = exif
         self._sizes = np.zeros((count, 2), np.int32)  # filled as headers are read
         self._orientations = np.ones(count, np.int8)
+        self._lengths = np.zeros(count, np.uint32)
 
     @abstractmethod
     def open(self, index: int) -> BinaryIO: ...
@@ -57,6 +58,7 @@ class EncodedPhotos(Photos):
             try:
                 with self.open(index) as file:
                     stored, orientation = self._read_header(file)
+                self._lengths[index] = self.byte_count(index)
                 self._orientations[index] = (
                     orientation  # before the size, which tells other threads that both are known
                 )
@@ -70,11 +72,12 @@ class EncodedPhotos(Photos):
         return sizes if sizes.all() else None
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
-        size = self.size(index)
-        data, orientation = self.contents(index), int(self._orientations[index])
-        stored = pixels.turned(size, orientation)
+        """What the fast path doubts goes to Pillow, so Pillow alone decides what is too damaged to read."""
+        orientation = self.orientation(index)
+        stored = pixels.turned(self.size(index), orientation)
+        box = pixels.stored_box(box, stored, orientation)
         try:
-            patch = _decode(data, stored, pixels.stored_box(box, stored, orientation), shrink)
+            patch = self._decode_fast(index, stored, box, shrink) or self._decode_any(index, stored, box)
         except Exception as error:
             raise self._unreadable(index, error) from error
         return pixels.upright(patch, stored, orientation)
@@ -123,22 +126,24 @@ class EncodedPhotos(Photos):
                 raise ValueError("it is HEIC, which needs `pip install pillow-heif`") from None
             raise ValueError("it is damaged, or isn't JPEG, PNG, WebP, BMP, TIFF, GIF or AVIF") from None
 
+    def _borrow(self, index: int) -> memoryview:
+        """A file's bytes, in a buffer that this thread uses again."""
+        buffer = jpeg.scratch("file", int(self._lengths[index]) // 4 + 1).data.cast("B")
+        with self.open(index) as file:
+            return buffer[: file.readinto(buffer)]  # type: ignore[attr-defined]
+
+    def _decode_fast(self, index: int, size: tuple[int, int], box: Box, shrink: int) -> Patch | None:
+        header = jpeg.parse(data := self._borrow(index))
+        words = jpeg.decode_down_to(data, header, box[2], shrink) if header and header[:2] == size else None
+        return None if words is None else Patch(words, 0, 0, shrink)
+
+    def _decode_any(self, index: int, size: tuple[int, int], box: Box) -> Patch:
+        top, left, bottom, right = box
+        with self.open(index) as file, pixels.opened(io.BytesIO(file.read())) as image:
+            if (image.height, image.width) != size:
+                raise ValueError("it changed while it was in use")
+            return Patch(pixels.words_of(pixels.to_rgb(image.crop((left, top, right, bottom)))), top, left)
+
     def _unreadable(self, index: int, error: Exception) -> UnreadableError:
         reason = "it is missing" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None) or error
         return UnreadableError(self.name(index), str(reason).rstrip(".") or type(error).__name__)
-
-
-def _decode(data: bytes, size: tuple[int, int], box: Box, shrink: int) -> Patch:
-    """What the fast path doubts goes to Pillow, so Pillow alone decides what is too damaged to read."""
-    header = jpeg.parse(data)
-    if (
-        header
-        and header[:2] == size
-        and (words := jpeg.decode_down_to(bytearray(data), header, box[2], shrink)) is not None
-    ):
-        return Patch(words, 0, 0, shrink)
-    top, left, bottom, right = box
-    with pixels.opened(io.BytesIO(data)) as image:
-        if (image.height, image.width) != size:
-            raise ValueError("it changed while it was in use")
-        return Patch(pixels.words_of(pixels.to_rgb(image.crop((left, top, right, bottom)))), top, left)

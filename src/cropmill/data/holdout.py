@@ -63,13 +63,17 @@ def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
     held = np.zeros(len(split.labels), bool)
     if isinstance(split.images, Photos):
         twins, taken = _Twins(split.images, split.rows.tolist()), np.zeros_like(counts)
+        seen = np.zeros_like(held)
         for label, rows in enumerate(by_class):
             for row in rows.tolist():
                 if taken[label] >= quotas[label]:
                     break
+                if seen[row]:
+                    continue
                 group = twins.of(row)
+                seen[group] = True
                 labels, adds = np.unique(split.labels[group], return_counts=True)
-                if not held[row] and (taken[labels] + adds < counts[labels]).all():
+                if (taken[labels] + adds < counts[labels]).all():
                     held[group] = True
                     taken[labels] += adds
     else:

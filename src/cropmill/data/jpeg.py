@@ -12,7 +12,7 @@ from cropmill.augment.random import Array
 SEQUENTIAL, PROGRESSIVE = (0xC0, 0xC1), 0xC2  # frame markers (ITU T.81, table B.1)
 SCAN, APP1 = 0xDA, 0xE1
 END = b"\xff\xd9"
-KEPT_SCRATCH = 1 << 25  # pixels; a larger buffer is let go after use
+KEPT_SCRATCH = 1 << 25  # words; a larger buffer is let go after use
 
 _thread = threading.local()
 
@@ -53,20 +53,21 @@ def parse(data: bytes | bytearray | memoryview) -> Header | None:
     return Header(height, width, frame + 5, at + 2 + length, one_pass, (sampling & 15, sampling >> 4), exif)
 
 
-def _scratch(pixels: int) -> Array:
-    buffer = getattr(_thread, "scratch", None)
-    if buffer is None or len(buffer) < pixels:
-        buffer = np.empty(max(pixels, 1 << 20), np.int32)
-        if pixels <= KEPT_SCRATCH:
-            _thread.scratch = buffer
-    return buffer[:pixels]
+def scratch(purpose: str, words: int) -> Array:
+    """This thread's buffer for one purpose. Fresh memory would cost a page fault every 4 kB."""
+    buffer = getattr(_thread, purpose, None)
+    if buffer is None or len(buffer) < words:
+        buffer = np.empty(max(words, 1 << 20), np.int32)
+        if words <= KEPT_SCRATCH:
+            setattr(_thread, purpose, buffer)
+    return buffer[:words]
 
 
-def decode(data: bytearray, size_at: int, height: int, width: int, shrink: int) -> Array | None:
+def decode(data: bytearray | memoryview, size_at: int, height: int, width: int, shrink: int) -> Array | None:
     """Decode `data` as if it were `height` by `width`, which is written into it. None means that it is damaged."""
     struct.pack_into(">HH", data, size_at, height, width)
     rows, columns = -(-height // shrink), -(-width // shrink)
-    words = _scratch(rows * columns)
+    words = scratch("pixels", rows * columns)
     words[-1] = 0
     smaller = {"min_height": rows, "min_width": columns, "min_factor": shrink} if shrink > 1 else {}
     try:
@@ -78,7 +79,7 @@ def decode(data: bytearray, size_at: int, height: int, width: int, shrink: int) 
     return words.reshape(rows, columns)
 
 
-def decode_down_to(data: bytearray, header: Header, bottom: int, shrink: int) -> Array | None:
+def decode_down_to(data: bytearray | memoryview, header: Header, bottom: int, shrink: int) -> Array | None:
     """At least the rows above `bottom`. Two more are decoded, because chroma is interpolated between rows."""
     height = min(header.height, max(bottom, 8 * shrink) + 2 * shrink) if header.one_pass else header.height
     return decode(data, header.size_at, height, header.width, shrink)

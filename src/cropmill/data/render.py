@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
 
 from cropmill.augment.execute import Executor
 from cropmill.augment.kernels.geometry import warp
@@ -19,19 +17,10 @@ from cropmill.augment.random import Array
 from cropmill.augment.window import Interpolation, Window
 from cropmill.data.photos import Box, Patch, Photos
 from cropmill.data.pixels import image_of, words_of
+from cropmill.data.resizing import resize, resize_part, shrink_for
 
-# JPEG's scaled decoding must leave at least this much for the antialiased resize, or the result would differ
-# from Pillow's by more than a level.
-HEADROOM = 2
-SHRINKS = (8, 4, 2)
 # Resizing all of an image to keep a part is the fastest way, until the part is smaller than this share.
 LEAST_KEPT = 1 / 4
-# What torch.nn.functional.interpolate calls, with antialiasing. Unlike it, these can write into the batch.
-_RESIZERS: dict[str, Any] = {
-    "nearest": torch.ops.aten._upsample_nearest_exact2d.out,
-    "bilinear": partial(torch.ops.aten._upsample_bilinear2d_aa.out, align_corners=False),
-    "bicubic": partial(torch.ops.aten._upsample_bicubic2d_aa.out, align_corners=False),
-}
 
 
 def host_steps(plan: Plan) -> int:
@@ -42,34 +31,6 @@ def host_steps(plan: Plan) -> int:
         if not is_uniform(step.source) or (isinstance(step, Window) and step.resizes):
             count = max(count, number)
     return count
-
-
-def shrink_for(extent: Sequence[int], resized: Sequence[int]) -> int:
-    room = min(extent[0] / resized[0], extent[1] / resized[1])
-    return next((shrink for shrink in SHRINKS if room >= HEADROOM * shrink), 1)
-
-
-def _as_batch(words: Array) -> Tensor:
-    """Contiguous words as channels-last uint8 (1, 4, height, width). torch's own views would each give up the GIL."""
-    return torch.from_numpy(np.ndarray((1, *words.shape, 4), np.uint8, words.data).transpose(0, 3, 1, 2))
-
-
-def resize(words: Array, size: tuple[int, int], interpolation: Interpolation, out: Array | None = None) -> Array:
-    """The result may be written into `out`, which is contiguous."""
-    if words.shape == size:
-        return words
-    if abs(words.strides[0]) < abs(words.strides[1]) and min(words.shape) > 1:  # turned by EXIF
-        return resize(words.T, (size[1], size[0]), interpolation).T
-    out = np.empty(size, np.int32) if out is None else out
-    _RESIZERS[interpolation](_as_batch(np.ascontiguousarray(words)), size, out=_as_batch(out))
-    return out
-
-
-def resize_part(words: Array, part: Sequence[float], size: tuple[int, int], interpolation: Interpolation) -> Array:
-    """Resize a box whose edges lie between pixels, which only Pillow can."""
-    top, left, bottom, right = part
-    box = (left, top, min(right, words.shape[1]), min(bottom, words.shape[0]))
-    return words_of(image_of(words).resize((size[1], size[0]), Image.Resampling[interpolation.upper()], box))
 
 
 class _Look(NamedTuple):
@@ -137,58 +98,41 @@ class Renderer:
                 if (words := self._finish(patch, box, row, own)) is not own:
                     own[:] = words
 
-    def _own_steps(self, row: int) -> list[tuple[Step | Window, list[_Look]]]:
-        return [(step, looks) for step, looks in self._steps if isinstance(step, Window) or step.active[row]]
+    def _own_steps(self, row: int) -> tuple[Step | None, list[tuple[Step | Window, list[_Look]]]]:
+        """A warp that comes first and is then cropped, if there is one, and the sample's other steps."""
+        steps = [(step, looks) for step, looks in self._steps if isinstance(step, Window) or step.active[row]]
+        match steps:
+            case [(Step() as first, _), (Window(), looks), *_] if first.kernel is warp:
+                if looks[row].box[2:] != looks[row].resized or looks[row].box != (0, 0, *self._sizes[row]):
+                    return first, steps[1:]
+        return None, steps
 
     def _need(self, row: int) -> tuple[Box, int]:
-        height, width = self._sizes[row]
-        match self._own_steps(row):
-            case [(Window(), looks), *_]:
-                look = looks[row]
-                return look.box, shrink_for((look.height, look.width), look.resized)
-            case [(Step(kernel=kernel, params=[matrices]), _), (Window(), looks), *_] if kernel is warp:
-                top, left, bottom, right = looks[row].box
-                xs, ys = matrices[row] @ [[left, right, left, right], [top, top, bottom, bottom], [1, 1, 1, 1]]
-                top, left = min(max(int(ys.min()) - 1, 0), height - 1), min(max(int(xs.min()) - 1, 0), width - 1)
-                bottom, right = (
-                    min(max(int(ys.max()) + 2, top + 1), height),
-                    min(max(int(xs.max()) + 2, left + 1), width),
-                )
-                return (top, left, bottom, right), 1
-        return (0, 0, height, width), 1
+        """The box of the photo to decode, and how much smaller it may be decoded."""
+        turn, steps = self._own_steps(row)
+        if not (steps and isinstance(steps[0][0], Window)):
+            return (0, 0, *self._sizes[row]), 1
+        look = steps[0][1][row]
+        if turn:
+            return _warp_source(turn.params[0][row], look.box, self._sizes[row]), 1
+        return look.box, shrink_for((look.height, look.width), look.resized)
 
     def _finish(self, patch: Patch, box: Box, row: int, out: Array) -> Array:
-        steps = self._own_steps(row)
+        turn, steps = self._own_steps(row)
+        if turn:
+            patch = _warped_box(turn, row, Patch(patch.cut(box), *box[:2]), steps[0][1][row])
         match steps:
             case [(Window() as window, looks)] if patch.scale == 1 and looks[row].view == (0, 0, *looks[row].resized):
-                # The usual case. The flip rides on the copy that makes the crop contiguous.
-                look = looks[row]
-                return resize(look.flipped(patch.cut(box)), look.resized, window.interpolation, out)
-            case [(Step(kernel=kernel) as turn, _), (Window(), looks), *_] if kernel is warp:
-                patch, steps = self._warp_box(turn, patch.cut(box), box, looks[row], row), steps[1:]
-            case [(Window(), _), *_]:
-                pass
-            case _:
+                look = looks[row]  # the usual case: the flip rides on the copy that makes the crop contiguous
+                return resize(look.flipped(patch.cut(look.box)), look.resized, window.interpolation, out)
+            case [] | [(Step(), _), *_]:
                 patch = Patch(patch.cut(box))
         for step, looks in steps:
-            patch = Patch(
-                self._look(step, looks[row], patch, row)
-                if isinstance(step, Window)
-                else self._run(step, patch.words, row)
-            )
+            if isinstance(step, Window):
+                patch = Patch(self._look(step, looks[row], patch, row))
+            else:
+                patch = Patch(self._run(step, patch.words, row))
         return patch.words
-
-    @staticmethod
-    def _warp_box(step: Step, words: Array, source: Box, look: _Look, row: int) -> Patch:
-        """Only the part of the warped image that the next window looks at. For one image, Pillow beats the kernel."""
-        matrix = step.params[0][row].copy()
-        matrix[:, 2] = matrix @ [look.left, look.top, 1] - [source[1], source[0]]
-        sampling = Image.Resampling.BILINEAR if step.options["bilinear"] else Image.Resampling.NEAREST
-        size, fill = (look.width, look.height), step.options["fill"]
-        warped = image_of(words).transform(
-            size, Image.Transform.AFFINE, matrix.ravel().tolist(), sampling, fillcolor=fill
-        )
-        return Patch(words_of(warped), look.top, look.left)
 
     def _look(self, window: Window, look: _Look, patch: Patch, row: int) -> Array:
         pads = look.pads
@@ -215,3 +159,23 @@ def _resized_box(patch: Patch, look: _Look, kept: Box, interpolation: Interpolat
     first, last = np.floor(start).astype(int), np.ceil(start + extent).astype(int)
     part = start - first + np.reshape(kept, (2, 2)) * extent / look.resized
     return resize_part(patch.words[first[0] : last[0], first[1] : last[1]], part.ravel().tolist(), size, interpolation)
+
+
+def _warp_source(matrix: Array, box: Box, size: Sequence[int]) -> Box:
+    """The part of an image, at least one pixel, that `box` of its warped copy shows."""
+    top, left, bottom, right = box
+    corners = (matrix @ [[left, right, left, right], [top, top, bottom, bottom], [1, 1, 1, 1]])[::-1].astype(int)
+    first = np.clip(corners.min(1) - 1, 0, np.subtract(size, 1))
+    last = np.clip(corners.max(1) + 2, first + 1, size)
+    return int(first[0]), int(first[1]), int(last[0]), int(last[1])
+
+
+def _warped_box(step: Step, row: int, source: Patch, look: _Look) -> Patch:
+    """Only the part of the warped image that `look` takes. For one image, Pillow is faster than the kernel."""
+    matrix = step.params[0][row].copy()
+    matrix[:, 2] = matrix @ [look.left, look.top, 1] - [source.left, source.top]
+    sampling = Image.Resampling.BILINEAR if step.options["bilinear"] else Image.Resampling.NEAREST
+    warped = image_of(source.words).transform(
+        (look.width, look.height), Image.Transform.AFFINE, matrix.ravel().tolist(), sampling, 1, step.options["fill"]
+    )
+    return Patch(words_of(warped), look.top, look.left)

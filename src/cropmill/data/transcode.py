@@ -10,7 +10,7 @@ from PIL import Image
 from cropmill.data import jpeg, pixels, tiles
 from cropmill.data.encoded import EncodedPhotos
 from cropmill.data.photos import Photos, to_bytes
-from cropmill.data.render import resize
+from cropmill.data.resizing import resize
 from cropmill.data.tiles import Layout, Tiled
 
 MOST_GROWTH = 1.08  # of a file's size, by tiling

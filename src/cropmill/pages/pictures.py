@@ -9,7 +9,7 @@ from cropmill.augment.execute import Executor
 from cropmill.augment.normalisation import Normalisation
 from cropmill.data.photos import Photos
 from cropmill.data.pixels import image_of
-from cropmill.data.render import shrink_for
+from cropmill.data.resizing import shrink_for
 
 
 def thumbnail(photos: Photos, index: int, side: int = 128) -> Image.Image:

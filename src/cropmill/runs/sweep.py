@@ -68,6 +68,6 @@ def run_sweep(
     comparison.show(groups)
     say(f"\nSweep folder: {shown(sweep)}")
     unfinished = [folder for folder in folders if folder.status not in ("finished", "pruned")]
-    if unfinished and "ckpt" not in unfinished[0].config():
+    if unfinished and "resume" in unfinished[0].config():
         complain(f"{len(unfinished)} job(s) didn't finish. To run only those: {RunFolder(sweep).resume_command}")
     return 128 + signal if signal else int(bool(unfinished))

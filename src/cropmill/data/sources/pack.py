@@ -67,6 +67,7 @@ class PackedPhotos(EncodedPhotos):
         spans = np.concatenate([np.stack([offsets[:-1], offsets[1:]], 1) for _, offsets, _ in self._batches])
         self._places = np.column_stack([np.repeat(np.arange(len(counts)), counts), spans])
         self._sizes[:] = np.column_stack([index["height"], index["width"]])
+        self._lengths[:] = spans[:, 1] - spans[:, 0]
         self._orientations[:] = index["orientation"]
         self._layouts = np.column_stack([index[name] for name in Layout._fields])
         self._names, self._hashes = index["name"], index["xxh3"].to_numpy()
