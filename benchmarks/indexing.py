@@ -2,7 +2,6 @@
 
 import gc
 import os
-import time
 import tracemalloc
 
 import numpy as np

@@ -16,7 +16,7 @@ from cropmill.terminal import say
 KILLS = 20
 RUN = (
     "logger=csv trainer.accelerator=cpu aug=usual aug.mixup=0.4 model.dropout=0.2 trainer.accumulate_grad_batches=3 "
-    "trainer.max_epochs=40 checkpoint.every_n_steps=2"
+    "trainer.max_epochs=30 checkpoint.every_n_steps=2"
 )
 
 
@@ -40,7 +40,7 @@ def _kill(process: psutil.Popen, folder: Path, during_save: bool) -> bool:
 
     wait_for_a_save()
     family = [process, *process.children(recursive=True)]
-    time.sleep(random.uniform(0, 0.5))
+    time.sleep(random.uniform(0, 0.3))
     if during_save:
         wait_for_a_save()
     for member in reversed(family):

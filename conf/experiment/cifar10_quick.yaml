@@ -1,5 +1,5 @@
 # @package _global_
-# Ours: cifar10_94's method, sized for a laptop's CPU and tuned on the validation split. Nothing is published.
+# Ours: cifar10_94's method, sized for a laptop's CPU, with rates that are scaled and not tuned. Nothing is published.
 # Measured: see docs/recipes.md.
 defaults:
   - cifar10_94

@@ -7,7 +7,7 @@ defaults:
   - override /model: resnet18
   - override /optim: adamw
 
-data: {batch_size: 16, image_size: 176, eval_size: 224}  # training crops are zoomed in, so they can be smaller
+data: {batch_size: 16}
 aug: {scale: [0.35, 1.0]}
 model: {pretrained: true}
 optim: {lr: 3.0e-3, layer_decay: 0.7, warmup: 0.1}

@@ -23,35 +23,29 @@ def _norm(channels: int) -> nn.BatchNorm2d:
 
 
 class WhiteningNet(nn.Module):
-    """A fixed 2×2 convolution that decorrelates patches, and then groups of two convolutions around a pooling.
-
-    `stride=2` halves the resolution at once, which loses nothing and saves three quarters of the work.
-    """
+    """A fixed 2×2 convolution that decorrelates patches, and then groups of two convolutions around a pooling."""
 
     def __init__(
         self,
         num_classes: int,
         channels: int,
         widths: Sequence[int] = (64, 256, 256),
-        stride: int = 1,
-        pools: int | None = None,
     ) -> None:
         super().__init__()
-        self.whiten = nn.Conv2d(channels, 8 * channels, 2, stride)
+        self.whiten = nn.Conv2d(channels, 8 * channels, 2)
         self.whiten.weight.requires_grad_(False)
-        unpooled = 0 if pools is None else len(widths) - pools
         self.groups = nn.Sequential(
             *(
                 nn.Sequential(
                     _conv(inputs, outputs),
-                    nn.MaxPool2d(2) if number >= unpooled else nn.Identity(),
+                    nn.MaxPool2d(2),
                     _norm(outputs),
                     nn.GELU(),
                     _conv(outputs, outputs),
                     _norm(outputs),
                     nn.GELU(),
                 )
-                for number, (inputs, outputs) in enumerate(pairwise([8 * channels, *widths]))
+                for inputs, outputs in pairwise([8 * channels, *widths])
             )
         )
         self.head = nn.Linear(widths[-1], num_classes, bias=False)
