@@ -40,10 +40,6 @@ def run(inputs: Inputs) -> None:
 
     words = "data.image_size=16", "data.compile=false", "trainer.limit_train_batches=100"
     loader = inputs.load_photos(*words, root=root).train_dataloader()
-    say(
-        "  Ready to train, with a hold-out that keeps identical files together, "
-        f"in {time.perf_counter() - started:.1f} s."
-    )
     sizes = []
     for _ in range(5):
         sum(1 for _ in loader)

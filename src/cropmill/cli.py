@@ -1,5 +1,6 @@
 """The command line. It imports no torch, so that --help and a mistyped key are answered at once."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -35,6 +36,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> None:
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an accent in a name is no reason to fail
     try:
         if name in ("-h", "--help"):
             say("usage: cropmill COMMAND [key=value ...]\n")

@@ -28,6 +28,7 @@ def bar(*columns: ProgressColumn) -> Progress:
         TimeRemainingColumn(),
         console=console,
         transient=True,
+        redirect_stderr=False,  # or what libraries write there would be shown
         refresh_per_second=2,
         disable=not console.is_terminal or not is_first_rank(),
     )

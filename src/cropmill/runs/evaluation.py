@@ -39,7 +39,7 @@ def work(job: Job) -> None:
     is_own_data = _adopt_own_data(job, trained)
     settings = Settings.of(job.config)
     hardware = Hardware.choose(replace(settings.trainer, precision=settings.test.precision))
-    hardware.share_cores()
+    hardware.take()
     threads = settings.data.threads or hardware.cores
     with findable(job.config, job.config_dir):
         name, dataset = _split_to_score(settings.data, job.config["split"], is_own_data, threads)

@@ -35,7 +35,7 @@ COMPILE_MODEL_FROM = 20_000  # steps on a GPU; on a CPU, compiling a model has o
 def work(job: Job) -> None:
     folder, settings = job.folder, Settings.of(job.config)
     hardware = Hardware.choose(settings.trainer)
-    hardware.share_cores()
+    hardware.take()
     if folder.last.exists():
         card, stored = checkpoint.load(folder.last)
         vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started

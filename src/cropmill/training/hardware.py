@@ -18,7 +18,7 @@ from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.ranks import outside_launch
 from cropmill.settings import TrainerSettings
-from cropmill.training.devices import best_accelerator, native_precision
+from cropmill.training.devices import best_accelerator, keep_freed_memory, native_precision
 
 SHARD_FROM = 1_000_000  # weights; FSDP gathers one such unit at a time
 
@@ -76,7 +76,9 @@ class Hardware:
             return min(int(os.environ["SLURM_CPUS_PER_TASK"]), usable_cores())
         return max(usable_cores() // self.per_node, 1)
 
-    def share_cores(self) -> None:
+    def take(self) -> None:
+        """Set this process up for its share of the machine."""
+        keep_freed_memory()
         torchrun_chose = "TORCHELASTIC_RUN_ID" in os.environ and torch.get_num_threads() == 1
         torch.set_num_threads(self.cores if torchrun_chose else min(self.cores, torch.get_num_threads()))
 
