@@ -125,4 +125,5 @@ def spdl(data: ImageData) -> Epoch:
             with pipeline.auto_stop():
                 yield from pipeline
 
+    decode(paths[0])
     return passes(Batches())

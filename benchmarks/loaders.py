@@ -1,5 +1,6 @@
 """From storage to normalised batches, against torchvision, DALI, FFCV and SPDL."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -67,7 +68,8 @@ def photos(inputs: Inputs) -> None:
         contenders["FFCV 500/90"] = fast_loaders.ffcv(data, inputs.scratch / "jpeg.beton", **as_jpeg)
         contenders["FFCV raw"] = fast_loaders.ffcv(data, inputs.scratch / "raw.beton", write_mode="raw")
     if _has("spdl"):
-        contenders["SPDL"] = fast_loaders.spdl(data)
+        with suppress(RuntimeError):  # FFmpeg's libraries are missing
+            contenders["SPDL"] = fast_loaders.spdl(data)
     targets = [
         ("files", "torchvision", 2.2),
         ("files", "DALI", 1.5),

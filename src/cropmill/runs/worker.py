@@ -95,6 +95,7 @@ def main() -> None:
     if code and is_lightnings:
         # Lightning kills the first rank when it sees another fail. This closes our sockets, so that the first rank
         # stops too, and fails only after that has had time to finish its W&B run.
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
         os.execv(sys.executable, [sys.executable, "-Sc", f"import time; time.sleep({GRACE}); raise SystemExit({code})"])
     os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
 
