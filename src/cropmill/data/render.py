@@ -111,7 +111,7 @@ class Renderer:
         """The box of the photo to decode, and how much smaller it may be decoded."""
         turn, steps = self._own_steps(row)
         if not (steps and isinstance(steps[0][0], Window)):
-            return (0, 0, *self._sizes[row]), 1
+            return (0, 0, self._sizes[row][0], self._sizes[row][1]), 1
         look = steps[0][1][row]
         if turn:
             return _warp_source(turn.params[0][row], look.box, self._sizes[row]), 1
