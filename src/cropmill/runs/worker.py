@@ -21,7 +21,7 @@ WORK = {"train": "fit", "evaluate": "evaluation", "find_lr": "lr_range"}
 GRACE = 20  # seconds
 
 
-def die_with_parent() -> None:
+def die_with_parent() -> int:
     parent = int(os.environ["CROPMILL_PARENT"])
     os.environ["CROPMILL_PARENT"] = str(os.getpid())
 
@@ -31,6 +31,7 @@ def die_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    return parent
 
 
 def keep_to_own_cores() -> None:
@@ -66,9 +67,17 @@ def explain(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
+def fail_after(first_rank: int) -> None:
+    """Lightning kills the first rank when it sees another fail. So close our sockets, which stops that rank too, and
+    fail only once it has finished its W&B run and gone, or has had time to."""
+    wait = f"for _ in range({10 * GRACE}): time.sleep(0.1 * (os.getppid() == {first_rank}))"
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.execv(sys.executable, [sys.executable, "-Sc", f"import os, time\n{wait}\nraise SystemExit(1)"])
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts there is nothing to save
-    die_with_parent()
+    parent = die_with_parent()
     keep_to_own_cores()
     job = Job.from_environment()
     quieten(job.folder)
@@ -93,10 +102,7 @@ def main() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
     if code and is_lightnings:
-        # Lightning kills the first rank when it sees another fail. This closes our sockets, so that the first rank
-        # stops too, and fails only after that has had time to finish its W&B run.
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-        os.execv(sys.executable, [sys.executable, "-Sc", f"import time; time.sleep({GRACE}); raise SystemExit({code})"])
+        fail_after(parent)
     os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
 
 
