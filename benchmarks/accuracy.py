@@ -1,11 +1,10 @@
 """Time to accuracy on CIFAR-10: `cifar10_quick` over three seeds, against ResNet-20 with one-cycle SGD for 8 epochs."""
 
-import subprocess
-import sys
 from pathlib import Path
 from statistics import mean
 
 from benchmarks.inputs import Inputs
+from benchmarks.timing import run_python
 from cropmill.pages.charts import Series, line_chart
 from cropmill.pages.render import write_page
 from cropmill.runs.folder import RunFolder
@@ -22,21 +21,18 @@ def run(inputs: Inputs) -> None:
     for number, (name, words) in enumerate(jobs.items()):
         folder = RunFolder(inputs.scratch / f"accuracy{number}")
         where = [f"data.root={inputs.cifar}", f"hydra.run.dir={folder.path}", "logger=csv", "trainer.accelerator=cpu"]
-        subprocess.run(
-            [sys.executable, "-m", "cropmill", "train", *words.split(), *where], check=True, stdout=subprocess.DEVNULL
-        )
-        results[name] = folder.result["test"]["top1"], folder.result["train_seconds"]
+        whole, _ = run_python(["-m", "cropmill", "train", *words.split(), *where])
+        results[name] = folder.result["test"]["top1"], folder.result["train_seconds"], whole
         curves.append(Series.of(name, read_history(folder.metrics), "seconds", "val/top1"))
     say("\nCIFAR-10, with no test-time augmentation")
     table(
-        ["", "test top-1", "seconds"],
-        [(name, percent(top1), f"{seconds:.1f}") for name, (top1, seconds) in results.items()],
+        ["", "test top-1", "train_seconds", "whole command"],
+        [(name, percent(top1), *(f"{own:.1f}" for own in seconds)) for name, (top1, *seconds) in results.items()],
     )
-    (_, slow), *quick = results.values()
-    say(
-        f"  cifar10_quick: {percent(mean(r[0] for r in quick))} in "
-        f"1/{slow / mean(r[1] for r in quick):.1f} of the time (target: 1/12)"
-    )
+    baseline, *quick = results.values()
+    top1, fitting, whole = map(mean, zip(*quick, strict=True))
+    say(f"  cifar10_quick: {percent(top1)} in 1/{baseline[1] / fitting:.1f} of the time (target: 83.3% in 1/12),")
+    say(f"  or 1/{baseline[2] / whole:.1f} with start-up, the test and the report.")
     write_page(
         PLOT,
         "chart.html",

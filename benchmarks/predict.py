@@ -1,29 +1,15 @@
 """`cropmill predict` against a plain timm script, with start-up included, and its memory on ten times the photos."""
 
 import csv
-import os
-import subprocess
-import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.inputs import Inputs
-from benchmarks.timing import show, timed
+from benchmarks.timing import run_python, show
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.terminal import say
 from cropmill.training.devices import native_precision
 
 COUNT = 2000
-
-
-def _megabytes(command: Sequence[object]) -> float:
-    """Run a command, and give its peak memory."""
-    process = subprocess.Popen(
-        [sys.executable, *map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return usage.ru_maxrss / 1e3
 
 
 def run(inputs: Inputs) -> None:
@@ -41,7 +27,7 @@ def run(inputs: Inputs) -> None:
     if native_precision("cpu") == "bf16-mixed":
         commands["bf16"] = [*predict, f"input={root}", f"output={inputs.scratch / 'c.csv'}", "test.precision=bf16"]
         targets.append(("bf16", "timm script", 2))
-    rates = {name: timed(lambda own=own: _megabytes(own) and COUNT)() for name, own in commands.items()}
+    rates = {name: COUNT / run_python(own)[0] for name, own in commands.items()}
     show(
         f"Labelling {COUNT:,} photos with ResNet-18" + ("" if "bf16" in rates else "; this CPU has no bf16"),
         rates,
@@ -55,7 +41,7 @@ def run(inputs: Inputs) -> None:
     many = inputs.scratch / "many.txt"
     for times in 1, 10:  # at a small size, so that this takes seconds
         many.write_text("".join(f"{path}\n" for path in labels) * times)
-        peak = _megabytes(
+        _, peak = run_python(
             [*predict, f"input={many}", f"output={ours}", "data.image_size=32", "data.eval_batch_size=64"]
         )
         say(f"  Peak memory for {times * COUNT:,} photos at 32 px: {peak:.0f} MB.")

@@ -1,5 +1,7 @@
 """Timing contenders in turn, so that a slow spell of the machine falls on all of them."""
 
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from statistics import median
@@ -10,6 +12,12 @@ import torch
 from cropmill.terminal import say, table
 
 Epoch = Callable[[], int]  # makes one pass, and returns the number of images
+# A child's peak memory starts from its parent's, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def passes(loader: Iterable[Any], images: Callable[[Any], Any] = lambda batch: batch[0], times: int = 1) -> Epoch:
@@ -34,6 +42,13 @@ def timed(epoch: Epoch) -> Callable[[], float]:
         return count / (time.perf_counter() - started)
 
     return rate
+
+
+def run_python(arguments: Iterable[object]) -> tuple[float, float]:
+    """A whole process's seconds, and the peak megabytes of it or its largest child."""
+    command, started = [sys.executable, "-Sc", MEASURE, sys.executable, *map(str, arguments)], time.perf_counter()
+    kilobytes = int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return time.perf_counter() - started, kilobytes / 1e3
 
 
 def race_reported(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:

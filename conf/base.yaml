@@ -81,6 +81,7 @@ optim:
   schedule: cosine          # or step, one_cycle, linear or constant
   warmup: 0.05              # a share of the steps
   warmup_epochs: null       # in place of warmup
+  hold: 0                   # cosine and linear: the share of the steps after warm-up that stay at the peak
   milestones: [0.5, 0.75]   # step: the shares of the steps at which the rate is multiplied by gamma
   gamma: 0.1
   loss: cross_entropy       # or bce

@@ -1,13 +1,20 @@
 # @package _global_
-# Ours: cifar10_94's method, sized for a laptop's CPU, with rates that are scaled and not tuned. Nothing is published.
+# Ours, sized for a laptop's CPU and tuned on the validation split. Nothing is published.
 # Measured: see docs/recipes.md.
 defaults:
-  - cifar10_94
-  - _self_
+  - override /data: cifar10
+  - override /aug: pad_crop_reflect
+  - override /model: codebook
+  - override /optim: muon
 
-data: {batch_size: 250, val_fraction: 0.2}
-model: {widths: [32, 64, 128]}
+data: {batch_size: 200, val_fraction: 0.04}
+aug: {padding: 1}
+model: {mirror: true}
 optim:
-  lr: 0.06
-  muon: {head_lr: 80, bias_lr: 10, rest_decay: 0.0005}
-trainer: {max_epochs: 2}
+  lr: 0.07
+  momentum: 0.85
+  warmup: 0
+  hold: 0.45
+  label_smoothing: 0.2
+  muon: {momentum: 0.6, steps: 3, renormalize: true, head_lr: 0.3, bias_lr: 3, rest_decay: 0.0005}
+trainer: {max_epochs: 3}

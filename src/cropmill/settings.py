@@ -150,6 +150,7 @@ class OptimSettings:
     ema: BelowOne
     ema_every: Count
     muon: MuonSettings
+    hold: BelowOne = 0
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,10 @@ def test_sizes_are_the_papers(name, millions):
 @pytest.mark.parametrize(
     "choice",
     [
-        "small_cnn", "resnet20", "resnet18", "resnet50", "vit_mini", "whitening", "timm model.name=convnext_atto",
-        "timm model.name=mobilenetv3_small_050", "torchvision model.name=resnet18",
-        "torchvision model.name=squeezenet1_1", "torchvision model.name=mobilenet_v2",
+        "small_cnn", "resnet20", "resnet18", "resnet50", "vit_mini", "whitening", "codebook",
+        "timm model.name=convnext_atto", "timm model.name=mobilenetv3_small_050",
+        "torchvision model.name=resnet18", "torchvision model.name=squeezenet1_1",
+        "torchvision model.name=mobilenet_v2",
     ],
 )  # fmt: skip
 def test_classes_and_channels_come_from_the_data(choice):

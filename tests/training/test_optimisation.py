@@ -35,6 +35,12 @@ def warmed_up(optimiser, then):
     [
         ("optim.warmup=0.1", lambda o: warmed_up(o, lr_scheduler.CosineAnnealingLR(o, 90))),
         ("optim.schedule=linear optim.warmup_epochs=2", lambda o: warmed_up(o, lr_scheduler.LinearLR(o, 1, 0, 90))),
+        (
+            "optim.schedule=linear optim.warmup=0 optim.hold=0.1",
+            lambda o: lr_scheduler.SequentialLR(
+                o, [lr_scheduler.ConstantLR(o, 1), lr_scheduler.LinearLR(o, 1, 0, 90)], [10]
+            ),
+        ),
         ("optim.schedule=step optim.warmup=0", lambda o: lr_scheduler.MultiStepLR(o, [50, 75])),
         ("optim.schedule=one_cycle", lambda o: lr_scheduler.OneCycleLR(o, 1, 100)),
     ],

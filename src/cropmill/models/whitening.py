@@ -9,6 +9,12 @@ from torch import Tensor, nn
 EPSILON = 5e-4  # keeps the faintest directions from being blown up
 
 
+def principal_filters(patches: Tensor) -> tuple[Tensor, Tensor]:
+    """The eigenvectors of the patches' second moments, one to a row, and the same scaled to give unit variance."""
+    variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
+    return directions.T, (directions / (variances + EPSILON).sqrt()).T
+
+
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:
     """It starts by passing its inputs on unchanged."""
     conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
@@ -54,9 +60,7 @@ class WhiteningNet(nn.Module):
     @torch.no_grad()
     def learn_from(self, images: Tensor) -> None:
         """Set the first filters to the scaled eigenvectors of the images' patches, and their negatives."""
-        patches = nn.functional.unfold(images, 2).transpose(0, 1).flatten(1)
-        variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
-        filters = (directions / (variances + EPSILON).sqrt()).T
+        _, filters = principal_filters(nn.functional.unfold(images, 2).mT.flatten(0, 1))
         self.whiten.weight.copy_(torch.cat([filters, -filters]).view_as(self.whiten.weight))
 
     def forward(self, images: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Schedule:
         warmup = self.warmup_steps
         if step < warmup:
             return (step + 1) / (warmup + 1)
-        share = (step - warmup) / (self.steps - warmup)
+        share = max((step - warmup) / (self.steps - warmup) - self.optim.hold, 0) / (1 - self.optim.hold)
         match self.optim.schedule:
             case "cosine":
                 return _cosine(1, 0, share)

@@ -1,0 +1,54 @@
+"""A 3×3 convolution as a few matrix products, after Lavin and Gray, 2016: "Fast Algorithms for Convolutional Neural
+Networks". An 8×8 tile takes 100 multiplications for each pair of channels in place of 576. Autograd does the rest."""
+
+import math
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d, pad
+
+POINTS = 0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4  # with infinity; float32 is then off by 1 part in 20,000
+TILE = len(POINTS) - 1
+# Beyond these, moving the transformed pixels or filters costs more than the saved multiplications.
+LONGEST_SIDE, FEWEST_CHANNELS, FEWEST_IMAGES = 2 * TILE, 32, 32
+
+
+@cache
+def _transforms(length: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Toom-Cook's matrices along one axis, for all its tiles and its padding: for inputs, filters and outputs."""
+    tiles = math.ceil(length / TILE)
+    tile = math.ceil(length / tiles)
+    points = torch.tensor(POINTS[: tile + 1], dtype=torch.float64)
+
+    def powers(count: int) -> Tensor:
+        return torch.cat([points[:, None] ** torch.arange(count), torch.eye(count)[-1:]])
+
+    one = torch.linalg.inv(powers(tile + 2)).T
+    inputs = torch.cat([pad(one, (n * tile, (tiles - 1 - n) * tile)) for n in range(tiles)])[:, 1 : length + 1]
+    outputs = torch.block_diag(*[powers(tile).T] * tiles)[:length]
+    return inputs.float().contiguous(), powers(3).repeat(tiles, 1).float(), outputs.float()
+
+
+def _along_both(down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
+    """`pixels` is height × width × anything."""
+    rows = (down @ pixels.flatten(1)).view(len(down), across.shape[1], -1)
+    return torch.bmm(across.expand(len(down), -1, -1), rows).view(len(down), len(across), *pixels.shape[2:])
+
+
+def winograd(images: Tensor, filters: Tensor) -> Tensor:
+    """The same as `conv2d(images, filters, padding=1)`."""
+    inputs, taps, outputs = zip(*map(_transforms, images.shape[2:]), strict=True)
+    spread = _along_both(*inputs, images.permute(2, 3, 0, 1))
+    weights = (torch.kron(*taps) @ filters.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *filters.shape[:2])
+    mixed = torch.bmm(spread.flatten(0, 1), weights.mT).unflatten(0, spread.shape[:2])
+    return _along_both(*outputs, mixed).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+
+
+def convolve_for_training(images: Tensor, filters: Tensor) -> Tensor:
+    """By whichever way is faster. cuDNN has Winograd's own, and half precision has too few digits for it."""
+    count, channels, *sides = images.shape
+    repays = count >= FEWEST_IMAGES and channels >= FEWEST_CHANNELS and max(sides) <= LONGEST_SIDE
+    if repays and images.is_cpu and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        return winograd(images, filters)
+    return conv2d(images, filters, padding=1)
