@@ -66,12 +66,13 @@ def test_one_table_over_several_test_sets_and_unrelated_classes_are_an_error(tra
 
 
 def test_scoring_among_a_datasets_own_classes_and_grouping_by_shape(trained, photos):
-    from cropmill.runs.evaluation import _by_shape, _matched
+    from cropmill.runs.evaluation import _Among, _by_shape, _matched
     from cropmill.runs.trained import Trained
 
     model, split = Trained.load(trained), load_folder(photos, "data.classes=[red,blue]").dataset.test
     images = torch.randn(2, 3, 28, 28)
-    among, relabelled = _matched(model, split, restrict=True)
+    relabelled = _matched(model, split, restrict=True)
+    among = _Among(model.network, model.card.classes, relabelled.classes)
     assert torch.equal(among(images), model.network(images)[:, [0, 2]])
     assert set(relabelled.labels[relabelled.rows]) == {0, 1}
     groups = _by_shape(split, model.card.preprocessing)
@@ -82,6 +83,29 @@ def test_scoring_among_a_datasets_own_classes_and_grouping_by_shape(trained, pho
             0.85 < (height / width) / np.divide(*own.photos.size(row)) < 1.18 or max(height, width) == 56
             for row in own.rows
         )
+
+
+@pytest.mark.parametrize(
+    ("wanted", "is_own", "tested", "expected"),
+    [
+        (None, True, True, ("test", 9)),
+        (None, True, False, ("val", 3)),
+        (None, False, False, ("train", 30)),
+        ("train", True, True, ("train", 27)),
+        ("val", False, True, ("val", 3)),
+        ("test", True, False, "no labelled test images"),
+    ],
+)
+def test_which_images_evaluate_scores(wanted, is_own, tested, expected, photos):
+    from cropmill.runs.evaluation import _split_to_score
+
+    data = load_folder(photos if tested else photos / "train").settings.data
+    if isinstance(expected, str):
+        with pytest.raises(UserError, match=expected):
+            _split_to_score(data, wanted, is_own, 1)
+    else:
+        name, dataset = _split_to_score(data, wanted, is_own, 1)
+        assert (name, len(dataset.first)) == expected
 
 
 def test_predict_labels_all_that_it_can_and_lists_the_rest(trained, photos, cli, tmp_path):

@@ -20,20 +20,17 @@ from cropmill.data.sources.table import Column, read_columns, read_text
 from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.models.folding import fold_batch_norms
 from cropmill.models.parts import head_of
 from cropmill.plugins import findable
 from cropmill.progress import bar
 from cropmill.runs.folder import shown
 from cropmill.runs.job import Job
 from cropmill.runs.predictions import embedding_file, prediction, prediction_file
-from cropmill.runs.trained import Trained
+from cropmill.runs.trained import Trained, scoring_batch_size
 from cropmill.settings import Settings
 from cropmill.terminal import complain, say
-from cropmill.training.devices import best_accelerator
+from cropmill.training.devices import best_accelerator, keep_freed_memory
 from cropmill.training.views import logits_of
-
-CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slower
 
 
 def run(jobs: Sequence[Job]) -> int:
@@ -100,13 +97,10 @@ def _predict(
     accelerator = settings.trainer.accelerator
     device = torch.device(best_accelerator() if accelerator == "auto" else accelerator.replace("gpu", "cuda"))
     pipeline, names = trained.card.preprocessing.pipeline(), np.array(trained.card.classes, object)
-    trained.card.architecture.try_out(trained.network, pipeline.size)
+    keep_freed_memory()
     head = head_of(trained.network)
-    network = fold_batch_norms(trained.network).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    fitting = max(CPU_BATCH_PIXELS // (pipeline.size[0] * pipeline.size[1]), 1) if device.type == "cpu" else 128
-    batch_size = settings.data.eval_batch_size or (
-        settings.data.batch_size if job.was_given("data.batch_size") else fitting
-    )
+    network = trained.for_scoring([pipeline.size]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    batch_size = scoring_batch_size(job, settings.data, pipeline.size, device.type)
     order = Order(Split(photos, np.zeros(len(paths)), ["unknown"]), batch_size, train=False)
     loader = Loader(order, pipeline, device=device, threads=settings.data.threads or usable_cores())
 

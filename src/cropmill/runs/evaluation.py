@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from cropmill.runs import summary
 from cropmill.runs.job import Job
 from cropmill.runs.predictions import prediction, prediction_file
 from cropmill.runs.report import worst_mistakes, write_report
-from cropmill.runs.trained import Trained
+from cropmill.runs.trained import Trained, scoring_batch_size
 from cropmill.settings import DataSettings, Settings
 from cropmill.terminal import facts, say
 from cropmill.training.datamodule import ImageData
@@ -43,12 +44,16 @@ def work(job: Job) -> None:
     threads = settings.data.threads or hardware.cores
     with findable(job.config, job.config_dir):
         name, dataset = _split_to_score(settings.data, job.config["split"], is_own_data, threads)
-    network, split = _matched(trained, dataset.first, restrict=settings.data.recipe.only_own_classes)
-    preprocessing = trained.card.preprocessing
+    restrict, preprocessing = settings.data.recipe.only_own_classes, trained.card.preprocessing
+    split = _matched(trained, dataset.first, restrict)
+    size = preprocessing.pipeline().size
+    batch_size = scoring_batch_size(job, settings.data, size, hardware.accelerator, hardware.ranks)
+    settings = replace(settings, data=replace(settings.data, eval_batch_size=batch_size))
     data = ImageData(settings, Dataset(None, None, split), preprocessing, "cpu", threads)
     data.scored = _by_shape(split, preprocessing) if job.config["rectangular"] else [(split, preprocessing)]
-    for _, own in data.scored:
-        trained.card.architecture.try_out(trained.network, own.pipeline().size)
+    network = trained.for_scoring(own.pipeline().size for _, own in data.scored)
+    if restrict:
+        network = _Among(network, trained.card.classes, split.classes)
     height, width = data.eval_pipeline.size
     facts(
         {
@@ -90,52 +95,46 @@ def _adopt_own_data(job: Job, trained: Trained) -> bool:
 
 def _split_to_score(data: DataSettings, wanted: str | None, is_own_data: bool, threads: int) -> tuple[str, Dataset]:
     """Only that split is read, unless it is the hold-out, which the training images decide."""
-    source = source_of(data)
-    for name in [wanted] if wanted else ["test", "val", "train"]:
-        split = source(name) if name == "test" or not is_own_data else None
-        if split:
-            dataset = read_splits(lambda own, split=split: split if own == "test" else None, data.classes)  # type: ignore[misc]
+    source, names = cache(source_of(data)), [wanted] if wanted else ["test", "val", "train"]
+    for name in names:
+        if (name == "test" or not is_own_data) and (split := source(name)):
+            dataset = read_splits({"test": split}.get, data.classes)
             return name, without_damage(dataset, data.on_error, threads)
-        if (
-            name != "test"
-            and (is_own_data or wanted == "val")
-            and (found := open_dataset(data, threads).splits.get(name))
-        ):
-            if name == "train" and not wanted:
-                raise UserError(
-                    f"{found.origin} has only the images that were trained on. Add split=train, or another data=."
-                )
-            return name, Dataset(None, None, found)
-    raise UserError(
-        f"there are no labelled {wanted or ''} images in {data.root}. Check data.root and split.".replace("  ", " ")
-    )
+    if wanted != "test" and (is_own_data or wanted == "val"):
+        splits = open_dataset(data, threads, source).splits
+        if (name := wanted or "val") in splits:
+            return name, Dataset(None, None, splits[name])
+        if not wanted:
+            raise UserError(
+                f"{splits['train'].origin} has only the images that were trained on. Add split=train, or another data=."
+            )
+    kind = f"labelled {wanted}" if wanted else "labelled"
+    raise UserError(f"there are no {kind} images in {data.root}. Check data.root and split.")
 
 
 class _Among(nn.Module):
     """Only some of a network's logits."""
 
-    def __init__(self, network: nn.Module, kept: Sequence[int]) -> None:
+    def __init__(self, network: nn.Module, classes: Sequence[str], kept: Sequence[str]) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("kept", torch.tensor(kept))
+        self.register_buffer("kept", torch.tensor([classes.index(name) for name in kept]))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images).index_select(1, self.get_buffer("kept"))
 
 
-def _matched(trained: Trained, split: Split, restrict: bool) -> tuple[nn.Module, Split]:
+def _matched(trained: Trained, split: Split, restrict: bool) -> Split:
     """Classes are matched by name."""
-    known = {name: number for number, name in enumerate(trained.card.classes)}
+    known = set(trained.card.classes)
     for name, count in zip(split.classes, split.class_counts, strict=True):
         if count and name not in known:
             raise UserError(
                 f"{split.origin} has the class '{name}', which the model doesn't know{closest(name, known)}. "
                 "Rename it, choose the shared classes with data.classes, or use another dataset."
             )
-    if not restrict:
-        return trained.network, split.relabelled(trained.card.classes)
     shared = [name for name in split.classes if name in known]
-    return _Among(trained.network, [known[name] for name in shared]), split.relabelled(shared)
+    return split.relabelled(shared if restrict else trained.card.classes)
 
 
 def _by_shape(split: Split, preprocessing: Preprocessing) -> list[tuple[Split, Preprocessing]]:

@@ -1,7 +1,8 @@
 """A network that is ready for use, with its classes and its preprocessing."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,16 @@ from cropmill.augment.preprocessing import Preprocessing
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.errors import UserError
 from cropmill.models.build import Architecture, expected_input
+from cropmill.models.folding import fold_batch_norms
 from cropmill.plugins import findable, refuse_untrusted
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.job import Job
-from cropmill.settings import Settings
+from cropmill.settings import DataSettings, Settings
+
+CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slower
+GPU_BATCH = 128
 
 
 def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
@@ -44,6 +49,12 @@ def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
             return card, {key: file.get_tensor(key) for key in file.keys()}, "exported"  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise UserError(f"{path} is damaged, or wasn't written by `cropmill export`. Export it again.") from None
+
+
+def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], accelerator: str, ranks: int = 1) -> int:
+    """The user's, or else what suits the device. A dataset's own was chosen for training."""
+    given = data.eval_batch_size or (job.was_given("data.batch_size") and data.batch_size)
+    return given or ranks * (max(CPU_BATCH_PIXELS // math.prod(size), 1) if accelerator == "cpu" else GPU_BATCH)
 
 
 def code_named_by(card: Card) -> dict[str, Any]:
@@ -113,6 +124,12 @@ class Trained:
         preprocessing = trained.card.preprocessing
         target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
         return replace(trained, card=replace(trained.card, preprocessing=replace(preprocessing, target=target)))
+
+    def for_scoring(self, sizes: Iterable[tuple[int, int]]) -> nn.Module:
+        """The network, known to take images of these sizes, with its batch norms folded away."""
+        for size in sizes:
+            self.card.architecture.try_out(self.network, size)
+        return fold_batch_norms(self.network)
 
     def _ready(self) -> "Trained":
         self.network.eval().classes = self.card.classes  # type: ignore[assignment]

@@ -33,8 +33,8 @@ def source_of(data: DataSettings) -> Source:
     return read
 
 
-def open_dataset(data: DataSettings, threads: int) -> Dataset:
-    dataset = without_damage(read_splits(source_of(data), data.classes), data.on_error, threads)
+def open_dataset(data: DataSettings, threads: int, source: Source | None = None) -> Dataset:
+    dataset = without_damage(read_splits(source or source_of(data), data.classes), data.on_error, threads)
     return divided(dataset, data.val_fraction, data.split_seed, data.stride, data.fraction)
 
 
