@@ -11,7 +11,7 @@ import torch
 from benchmarks.inputs import Inputs
 
 USUAL = ("loaders", "augmenters", "presets", "epoch")
-OTHERS = ("threads", "indexing", "predict", "accuracy", "kills")
+OTHERS = ("threads", "indexing", "predict", "commands", "accuracy", "kills")
 
 
 def main() -> None:

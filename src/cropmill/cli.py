@@ -5,7 +5,6 @@ import os
 import sys
 from collections.abc import Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import hydra
@@ -19,6 +18,7 @@ from cropmill.errors import UserError, closest
 from cropmill.extras import require
 from cropmill.runs.job import Job
 from cropmill.runs.naming import folder_name
+from cropmill.startup import imported
 from cropmill.terminal import complain, facts, say
 
 COMMANDS = {
@@ -97,7 +97,7 @@ def _run(command: str, arguments: list[str]) -> int:
     try:
         if errors:
             raise errors[0]
-        return int(import_module(f"cropmill.commands.{command}").run(jobs)) if jobs else 0
+        return int(imported(f"cropmill.commands.{command}").run(jobs)) if jobs else 0
     finally:
         for job in jobs:
             job.tidy()

@@ -8,7 +8,6 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from importlib import import_module
 
 from cropmill.errors import UserError
 from cropmill.plugins import findable
@@ -16,6 +15,7 @@ from cropmill.ranks import is_first_rank, outside_launch
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.job import Job
 from cropmill.runs.signals import Stopped
+from cropmill.startup import imported
 
 WORK = {"train": "fit", "evaluate": "evaluation", "find_lr": "lr_range"}
 GRACE = 20  # seconds
@@ -84,7 +84,7 @@ def main() -> None:
     code, is_lightnings = 0, int(os.environ.get("LOCAL_RANK", 0)) > 0 and not outside_launch()
     try:
         with findable(job.config, job.config_dir):
-            import_module(f"cropmill.runs.{WORK[job.command]}").work(job)
+            imported(f"cropmill.runs.{WORK[job.command]}").work(job)
     except Stopped as stop:
         code = 0 if is_lightnings else 128 + stop.number  # the first rank speaks for the job
     except BaseException as error:
