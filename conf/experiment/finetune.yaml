@@ -4,11 +4,11 @@
 defaults:
   - override /data: folder
   - override /aug: resized_crop
-  - override /model: resnet18
+  - override /model: vit_tiny
   - override /optim: adamw
 
 data: {batch_size: 16}
 aug: {scale: [0.35, 1.0]}
 model: {pretrained: true}
-optim: {lr: 3.0e-3, layer_decay: 0.7, warmup: 0.1}
+optim: {layer_decay: 0.7, warmup: 0.1}
 trainer: {max_epochs: 6}

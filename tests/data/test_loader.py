@@ -148,5 +148,9 @@ def test_progressive_resizing_grows_to_the_full_size():
     assert [epoch(loader)[0].shape[2] for _ in range(6)] == [16, 20, 24, 28, 32, 32]
 
 
+def test_progressive_resizing_never_starts_above_the_full_size():
+    assert epoch(load("data=fake", "data.count=8", "data.start_size=64").train_dataloader())[0].shape[2] == 32
+
+
 def test_half_precision_on_request():
     assert epoch(load("aug.dtype=float16").train_dataloader())[0].dtype == torch.float16

@@ -56,5 +56,5 @@ class Journal:
 
     def _figures(self) -> str:
         latest = self._latest
-        val = f"  val {percent(top1)}" if (top1 := best_top1(latest)) is not None else ""
+        val = f"  last val {percent(top1)}" if (top1 := best_top1(latest)) is not None else ""
         return f"loss {latest.get('train/loss', 0):.3f}{val}  {latest.get('images_per_second', 0):,.0f} images/s"

@@ -117,7 +117,8 @@ class ImageData(LightningDataModule):
             else max(math.floor((epoch - first) / (last - first or 1) * SIZE_STEPS), 0) / SIZE_STEPS
         )
         height, width = (
-            end - round((end - start) * (1 - grown) / 2) * 2 for start, end in zip(data.start_size, full, strict=True)
+            end - round(max(end - start, 0) * (1 - grown) / 2) * 2
+            for start, end in zip(data.start_size, full, strict=True)
         )
         return height, width
 
