@@ -109,6 +109,7 @@ def test_two_torchrun_nodes_share_one_folder_and_agree_with_one_process(cwd):
         "trainer.accumulate_grad_batches=2",
         "optim=muon",
         "optim.ema=0.9",
+        "trainer.precision=32",  # bf16 rounds half a batch's gradients otherwise than a whole one's
     )
     launch = [
         sys.executable,

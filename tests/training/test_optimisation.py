@@ -88,11 +88,11 @@ def test_muon_is_torchs_on_the_flattened_weight(shape):
     assert (layer.weight.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()  # torch's works in bfloat16
 
 
-def fit(data, network, device="cpu"):
+def fit(data, network, device="cpu", precision="32-true"):
     settings = data.settings
     module = Classifier(network, settings, Schedule(settings.optim, data.total_steps, data.steps_per_epoch))
     trainer = settings.trainer
-    Hardware(device, 1, 1, "32-true").trainer(
+    Hardware(device, 1, 1, precision).trainer(
         trainer,
         max_epochs=data.epochs,
         max_steps=data.total_steps,
@@ -103,8 +103,9 @@ def fit(data, network, device="cpu"):
     return module
 
 
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
-def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(name):
+def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(name, precision):
     words = (
         f"optim={name} optim.lr=0.003 optim.weight_decay=0.2 optim.warmup=0 optim.ema=0.3 aug.mixup=1 data.stride=4 "
     )
@@ -113,7 +114,7 @@ def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(n
     network = nn.Sequential(
         nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(144, 10)
     )
-    module = fit(load(*words.split()), deepcopy(network))
+    module = fit(load(*words.split()), deepcopy(network), precision=precision)
 
     weights, rest = ([p for p in network.parameters() if (p.ndim > 1) == kind] for kind in (True, False))
     groups = [{"params": weights, "weight_decay": 0.2}, {"params": rest, "weight_decay": 0}]
@@ -127,7 +128,9 @@ def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(n
     average.update_parameters(network)
     for _ in range(2):
         for number, batch in enumerate(loader, 1):  # five batches, so that the last step has only one
-            (nn.functional.cross_entropy(network(batch.images), batch.labels, label_smoothing=0.1) / 2).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16-mixed"):
+                logits = network(batch.images).float()
+            (nn.functional.cross_entropy(logits, batch.labels, label_smoothing=0.1) / 2).backward()
             if number % 2 == 0 or number == 5:
                 nn.utils.clip_grad_norm_(network.parameters(), 1)
                 optimiser.step()
@@ -136,10 +139,11 @@ def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(n
                 average.update_parameters(network)
                 steps += 1
     assert steps == module.global_step == 6
+    tolerance = 1e-5 if precision == "32-true" else 2e-4
     for ours, theirs in (module.network, network), (module.ema.network, average.module):
         for key, value in theirs.state_dict().items():
             if value.is_floating_point():
-                torch.testing.assert_close(ours.state_dict()[key], value, atol=1e-5, rtol=1e-4)
+                torch.testing.assert_close(ours.state_dict()[key], value, atol=tolerance, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

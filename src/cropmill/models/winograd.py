@@ -2,6 +2,7 @@
 Networks". An 8×8 tile takes 100 multiplications for each pair of channels in place of 576. Autograd does the rest."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import torch
@@ -30,8 +31,9 @@ def _transforms(length: int) -> tuple[Tensor, Tensor, Tensor]:
     return inputs.float().contiguous(), powers(3).repeat(tiles, 1).float(), outputs.float()
 
 
-def _along_both(down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
+def _along_both(transforms: Sequence[Tensor], pixels: Tensor) -> Tensor:
     """`pixels` is height × width × anything."""
+    down, across = transforms
     rows = (down @ pixels.flatten(1)).view(len(down), across.shape[1], -1)
     return torch.bmm(across.expand(len(down), -1, -1), rows).view(len(down), len(across), *pixels.shape[2:])
 
@@ -39,10 +41,10 @@ def _along_both(down: Tensor, across: Tensor, pixels: Tensor) -> Tensor:
 def winograd(images: Tensor, filters: Tensor) -> Tensor:
     """The same as `conv2d(images, filters, padding=1)`."""
     inputs, taps, outputs = zip(*map(_transforms, images.shape[2:]), strict=True)
-    spread = _along_both(*inputs, images.permute(2, 3, 0, 1))
+    spread = _along_both(inputs, images.permute(2, 3, 0, 1))
     weights = (torch.kron(*taps) @ filters.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *filters.shape[:2])
     mixed = torch.bmm(spread.flatten(0, 1), weights.mT).unflatten(0, spread.shape[:2])
-    return _along_both(*outputs, mixed).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+    return _along_both(outputs, mixed).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
 def convolve_for_training(images: Tensor, filters: Tensor) -> Tensor:

@@ -59,8 +59,8 @@ class Classifier(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         optim, trainer = self.settings.optim, self.settings.trainer
-        # A fused optimiser unscales float16 gradients as it steps, which is too late to clip them.
-        fused = not (trainer.gradient_clip_val and self.trainer.precision == "16-mixed")
+        # A fused optimiser unscales gradients as it steps, so Lightning won't clip for one in any mixed precision.
+        fused = not trainer.gradient_clip_val or self.trainer.precision == "32-true"
         return build_optimiser([dict(group) for group in self._groups], optim, fused)
 
     def on_train_start(self) -> None:

@@ -41,5 +41,5 @@ def build_optimiser(groups: list[dict[str, Any]], optim: OptimSettings, fused: b
     if optim.name == "muon":
         return Muon(groups, optim.muon, optim.momentum, nesterov)
     if optim.name == "adamw":
-        return torch.optim.AdamW(groups, betas=optim.betas, fused=fused)
-    return torch.optim.SGD(groups, momentum=optim.momentum, nesterov=nesterov, fused=fused)
+        return torch.optim.AdamW(groups, betas=optim.betas, fused=fused, foreach=not fused)
+    return torch.optim.SGD(groups, momentum=optim.momentum, nesterov=nesterov, fused=fused, foreach=not fused)
