@@ -22,28 +22,32 @@ def distance(ours, theirs):
     return float((ours - theirs).detach().norm() / theirs.detach().norm())
 
 
-@pytest.mark.parametrize("height", range(1, winograd.LONGEST_SIDE + 1))
-def test_winograd_and_its_gradients_are_torchs_convolution(height):
+@pytest.mark.parametrize(
+    ("dtype", "height"), [(dtype, side + 1) for dtype, most in winograd.LONGEST_SIDE.items() for side in range(most)]
+)
+def test_winograd_and_its_gradients_are_torchs_convolution(dtype, height):
     torch.manual_seed(height)
-    width = random.Random(height).randint(1, winograd.LONGEST_SIDE)
+    width = random.Random(height).randint(1, winograd.LONGEST_SIDE[dtype])
     inputs = torch.randn(3, 5, height, width).requires_grad_(), torch.randn(7, 5, 3, 3).requires_grad_()
-    ours, theirs = winograd.winograd(*inputs), conv2d(*(tensor.double() for tensor in inputs), padding=1)
-    pull = torch.randn_like(ours)
-    assert distance(ours, theirs) < 2e-4
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        ours = winograd.winograd(*inputs)
+    theirs, pull = conv2d(*(tensor.double() for tensor in inputs), padding=1), torch.randn_like(ours)
+    tolerance = 2e-4 if dtype == torch.float32 else 0.025
+    assert ours.dtype == dtype
+    assert distance(ours, theirs) < tolerance
     for own, reference in zip(*(torch.autograd.grad(y, inputs, pull) for y in (ours, theirs)), strict=True):
-        assert distance(own, reference) < 2e-4
+        assert distance(own, reference) < tolerance
 
 
-def test_half_precision_and_evaluation_use_the_plain_convolution(monkeypatch):
-    calls, real = [], winograd.winograd
-    monkeypatch.setattr(winograd, "winograd", lambda *inputs: calls.append(1) or real(*inputs))
-    own, images = network(), torch.randn(winograd.FEWEST_IMAGES, 3, 32, 32)
-    with torch.autocast("cpu", torch.bfloat16):
-        own(images)
-    own.eval()(images)
-    assert not calls
-    own.train()(images)
-    assert len(calls) == 3
+@pytest.mark.parametrize(
+    ("training", "bf16", "expected"), [(True, False, [8, 8, 4]), (True, True, [4]), (False, False, [])]
+)
+def test_evaluation_and_large_maps_in_bf16_use_the_plain_convolution(training, bf16, expected, monkeypatch):
+    sides, real = [], winograd.winograd
+    monkeypatch.setattr(winograd, "winograd", lambda x, filters: sides.append(x.shape[2]) or real(x, filters))
+    with torch.autocast("cpu", enabled=bf16):
+        network().train(training)(torch.randn(winograd.FEWEST_IMAGES, 3, 32, 32))
+    assert sides == expected
 
 
 def test_mirrored_filters_give_an_image_and_its_mirror_the_same_logits():

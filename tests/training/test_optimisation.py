@@ -69,15 +69,16 @@ def test_losses_are_timms():
     torch.testing.assert_close(training_loss(logits, labels, optim_of("optim.loss=bce")), bce(logits, labels))
 
 
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("shape", [(8, 3, 3, 3), (40, 5)])
-def test_muon_is_torchs_on_the_flattened_weight(shape):
+def test_muon_is_torchs_on_the_flattened_weight(shape, precision):
     torch.manual_seed(0)
     layer = nn.Conv2d(3, 8, 3, bias=False) if len(shape) == 4 else nn.Linear(5, 40, bias=False)
     network = nn.Sequential(layer, nn.Linear(2, 2)).to(memory_format=torch.channels_last)
     matrix, start = nn.Parameter(layer.weight.detach().flatten(1).clone()), layer.weight.detach().flatten(1).clone()
     optim = optim_of("optim=muon", "optim.weight_decay=0.1")
     ours, theirs = (
-        build_optimiser(parameter_groups(network, optim, 0.02, False), optim, True),
+        build_optimiser(parameter_groups(network, optim, 0.02, False), optim, precision),
         torch.optim.Muon([matrix], 0.02, 0.1),
     )
     for _ in range(5):

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
-POINTS = 0, 1, -1, 2, -1 / 2, 1 / 2, -2, 4 / 3, -3 / 4  # with infinity; float32 is then off by 1 part in 20,000
+# With infinity. An 8×8 tile is then off by 1 part in 30,000 in float32, and a 4×4 one by 1 in 60 in bf16.
+POINTS = 0, 3 / 4, -3 / 4, 3 / 2, -3 / 2, 1 / 3, -1 / 3, 3, -3
 TILE = len(POINTS) - 1
+SHORT_SIDE = 4  # up to here, one product transforms both axes sooner than two, and bf16 has digits enough
 # Beyond these, moving the transformed pixels or filters costs more than the saved multiplications.
-LONGEST_SIDE, FEWEST_CHANNELS, FEWEST_IMAGES = 2 * TILE, 32, 32
+LONGEST_SIDE, FEWEST_CHANNELS, FEWEST_IMAGES = {torch.float32: 2 * TILE, torch.bfloat16: SHORT_SIDE}, 32, 32
 
 
 @cache
@@ -34,23 +36,28 @@ def _transforms(length: int) -> tuple[Tensor, Tensor, Tensor]:
 def _along_both(transforms: Sequence[Tensor], pixels: Tensor) -> Tensor:
     """`pixels` is height × width × anything."""
     down, across = transforms
-    rows = (down @ pixels.flatten(1)).view(len(down), across.shape[1], -1)
-    return torch.bmm(across.expand(len(down), -1, -1), rows).view(len(down), len(across), *pixels.shape[2:])
+    if max(*down.shape, *across.shape) <= SHORT_SIDE + 2:
+        both = torch.kron(down, across) @ pixels.reshape(len(pixels) * across.shape[1], -1)
+    else:
+        rows = (down @ pixels.flatten(1)).view(len(down), across.shape[1], -1)
+        both = torch.bmm(across.expand(len(down), -1, -1), rows)
+    return both.view(len(down), len(across), *pixels.shape[2:])
 
 
 def winograd(images: Tensor, filters: Tensor) -> Tensor:
     """The same as `conv2d(images, filters, padding=1)`."""
     inputs, taps, outputs = zip(*map(_transforms, images.shape[2:]), strict=True)
     spread = _along_both(inputs, images.permute(2, 3, 0, 1))
-    weights = (torch.kron(*taps) @ filters.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *filters.shape[:2])
-    mixed = torch.bmm(spread.flatten(0, 1), weights.mT).unflatten(0, spread.shape[:2])
+    weights = (torch.kron(*taps) @ filters.permute(2, 3, 1, 0).reshape(9, -1)).view(-1, images.shape[1], len(filters))
+    mixed = torch.bmm(spread.flatten(0, 1), weights).unflatten(0, spread.shape[:2])
     return _along_both(outputs, mixed).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
 
 
 def convolve_for_training(images: Tensor, filters: Tensor) -> Tensor:
-    """By whichever way is faster. cuDNN has Winograd's own, and half precision has too few digits for it."""
+    """By whichever way is faster. cuDNN has Winograd's own."""
     count, channels, *sides = images.shape
-    repays = count >= FEWEST_IMAGES and channels >= FEWEST_CHANNELS and max(sides) <= LONGEST_SIDE
-    if repays and images.is_cpu and images.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+    dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else images.dtype
+    repays = count >= FEWEST_IMAGES and channels >= FEWEST_CHANNELS and max(sides) <= LONGEST_SIDE.get(dtype, 0)
+    if repays and images.is_cpu:
         return winograd(images, filters)
     return conv2d(images, filters, padding=1)

@@ -58,10 +58,8 @@ class Classifier(LightningModule):
         return self.network(images.float().contiguous(memory_format=torch.channels_last))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        optim, trainer = self.settings.optim, self.settings.trainer
-        # A fused optimiser unscales gradients as it steps, so Lightning won't clip for one in any mixed precision.
-        fused = not trainer.gradient_clip_val or self.trainer.precision == "32-true"
-        return build_optimiser([dict(group) for group in self._groups], optim, fused)
+        groups, clipped = [dict(group) for group in self._groups], bool(self.settings.trainer.gradient_clip_val)
+        return build_optimiser(groups, self.settings.optim, str(self.trainer.precision), clipped)
 
     def on_train_start(self) -> None:
         """By now the network is on its device, and SyncBatchNorm has replaced its norms."""

@@ -16,8 +16,7 @@ def orthogonalised(matrix: Tensor, steps: int) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T, steps).T
     a, b, c = QUINTIC
-    x = matrix.bfloat16() if matrix.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False) else matrix
-    x = x / x.norm().clamp(min=1e-7)
+    x = matrix / matrix.norm().clamp(min=1e-7)
     for _ in range(steps):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
@@ -27,12 +26,14 @@ def orthogonalised(matrix: Tensor, steps: int) -> Tensor:
 class Muon(torch.optim.SGD):
     """In groups marked `orthogonal`, each gradient is replaced by its orthogonalised momentum. SGD does the rest."""
 
-    def __init__(self, groups: list[dict[str, Any]], muon: MuonSettings, momentum: float, nesterov: bool) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], muon: MuonSettings, momentum: float, nesterov: bool, dtype: torch.dtype
+    ) -> None:
         plain = {"momentum": 0, "nesterov": False} | ({"weight_decay": 0} if muon.renormalize else {})
         super().__init__(
             [g | plain if g["orthogonal"] else g for g in groups], momentum=momentum, nesterov=nesterov, foreach=True
         )
-        self.muon = muon
+        self.muon, self.dtype = muon, dtype
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         with torch.enable_grad():
@@ -50,7 +51,7 @@ class Muon(torch.optim.SGD):
         if not state:
             state["velocity"] = torch.zeros_like(gradient)
         velocity = state["velocity"].mul_(self.muon.momentum).add_(gradient)
-        matrix = gradient.add(velocity, alpha=self.muon.momentum).flatten(1)
+        matrix = gradient.add(velocity, alpha=self.muon.momentum).to(self.dtype).flatten(1)
         gradient.copy_(orthogonalised(matrix, self.muon.steps).reshape(gradient.shape))
         if self.muon.renormalize:
             weight.mul_(len(weight) ** 0.5 / weight.norm())

@@ -36,10 +36,15 @@ def parameter_groups(network: nn.Module, optim: OptimSettings, lr: float, by_sta
     return groups
 
 
-def build_optimiser(groups: list[dict[str, Any]], optim: OptimSettings, fused: bool) -> torch.optim.Optimizer:
+def build_optimiser(
+    groups: list[dict[str, Any]], optim: OptimSettings, precision: str, clipped: bool = False
+) -> torch.optim.Optimizer:
     nesterov = optim.nesterov and optim.momentum > 0
     if optim.name == "muon":
-        return Muon(groups, optim.muon, optim.momentum, nesterov)
+        dtype = torch.bfloat16 if precision == "bf16-mixed" else torch.float32
+        return Muon(groups, optim.muon, optim.momentum, nesterov, dtype)
+    # A fused optimiser unscales gradients as it steps, so Lightning won't clip for one in any mixed precision.
+    fused = not clipped or precision == "32-true"
     if optim.name == "adamw":
         return torch.optim.AdamW(groups, betas=optim.betas, fused=fused, foreach=not fused)
     return torch.optim.SGD(groups, momentum=optim.momentum, nesterov=nesterov, fused=fused, foreach=not fused)
