@@ -9,4 +9,4 @@ defaults:
 
 data: {val_fraction: 0.1, flip: 0}
 model: {codes: 64, stride: 3, width: 64, stages: [[64, 96], [128, 128]], mirror: false}
-trainer: {max_epochs: 6}
+trainer: {max_epochs: 12}

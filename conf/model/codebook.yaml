@@ -2,6 +2,6 @@
 _target_: cropmill.models.codebook.CodebookNet
 codes: 96                           # the first layer's filters
 stride: 4                           # it divides the resolution by this
-width: 56                           # a 1×1 convolution mixes the codes into this many channels
-stages: [[96], [144, 160], [256]]   # each 3×3 convolution's width, with a pooling between stages
+width: 48                           # a 1×1 convolution mixes the codes into this many channels
+stages: [[80], [144, 144], [256]]   # each 3×3 convolution's width, with a pooling between stages
 mirror: false                       # tie each filter to its mirror image; not for digits or text

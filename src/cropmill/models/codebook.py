@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, max_pool2d, normalize, unfold
+from torch.nn.functional import avg_pool2d, conv2d, max_pool2d, normalize, silu, unfold
 
 from cropmill.arguments import Count, checked_value
 from cropmill.models.whitening import principal_filters
@@ -14,7 +14,7 @@ from cropmill.models.winograd import convolve_for_training
 
 PATCHES, ROUNDS = 100_000, 15  # for k-means
 AT_ONCE = 16  # images; their full-size responses stay in a CPU's cache
-MOMENTUM = 0.4  # of the norms' statistics, which have few steps to follow the weights
+MOMENTUM = 0.25  # of the norms' statistics, which have few steps to follow the weights
 
 Even = Annotated[int, Field(ge=2, multiple_of=2)]
 Stages = list[Annotated[list[Even], Field(min_length=1)]]
@@ -74,7 +74,7 @@ class Layer(nn.Module):
             filters = torch.cat([filters, filters.flip(3).roll(filters.shape[1] // 2, 1)])
         padding = filters.shape[3] // 2
         x = convolve_for_training(x, filters) if self.training and padding else conv2d(x, filters, padding=padding)
-        return self.norm(max_pool2d(x, 2, ceil_mode=True) if self.pool else x).relu_()
+        return silu(self.norm(max_pool2d(x, 2, ceil_mode=True) if self.pool else x))
 
 
 class CodebookNet(nn.Module):
