@@ -14,6 +14,7 @@ from torchvision import transforms
 
 import cropmill
 from cropmill import UserError
+from cropmill.models.codebook import AT_ONCE
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +140,25 @@ def test_predict_takes_a_file_or_a_list(trained, photos, cli, tmp_path):
     assert "would be overwritten" in cli(
         "predict", f"ckpt={trained}", "input=in/list.csv", "output=in/list.csv", status=1
     )
+
+
+def test_a_list_finds_files_as_windows_and_macos_would(trained, photos, cli, tmp_path):
+    (tmp_path / "in").mkdir()
+    photo = shutil.copy(photos / "test/red/00.jpg", tmp_path / "in/Caf\u00e9.jpg")
+    names = "CAFE\u0301.JPG", "Caf\u00e9", f"{tmp_path}/IN/cafe\u0301.jpg", "gone.jpg"
+    (tmp_path / "in/list.txt").write_text("\n".join(names), "utf-8")
+    assert "in/gone.jpg: it is missing" in cli("predict", f"ckpt={trained}", "input=in/list.txt")
+    assert [tmp_path / row["path"] for row in table(tmp_path / "predictions.csv")] == [photo] * 3
+
+
+def test_a_codebook_network_exports_for_any_batch_size(cli):
+    import onnxruntime
+
+    run("train", "model=codebook", "trainer.max_steps=3", "logger=csv", "hydra.run.dir=r", cwd=".")
+    cli("export", "ckpt=r", "output=r.onnx")
+    images = torch.randn(3 * AT_ONCE, 1, 8, 8)
+    (logits,) = onnxruntime.InferenceSession("r.onnx").run(None, {"images": images.numpy()})
+    torch.testing.assert_close(torch.from_numpy(logits), cropmill.load_model("r")(images), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["onnx", "pt2", "safetensors"])

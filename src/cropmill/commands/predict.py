@@ -15,6 +15,7 @@ from cropmill.data.forgiving import Forgiving
 from cropmill.data.loader import Loader
 from cropmill.data.order import Order
 from cropmill.data.sources.csv import PATH_NAMES
+from cropmill.data.sources.finder import Finder
 from cropmill.data.sources.listing import Walk
 from cropmill.data.sources.table import Column, read_columns, read_text
 from cropmill.data.split import Split
@@ -75,9 +76,8 @@ def _images_in(source: Path) -> Iterator[str]:
     elif not source.exists():
         raise UserError(f"there is no {source}. Set input to an image, a folder or a list of paths.")
     elif source.suffix.lower() in (".txt", ".csv", ".tsv"):
-        for name in _listed_in(source):
-            beside = source.parent / name.replace("\\", "/")
-            yield str(beside) if beside.exists() or not Path(name).exists() else name
+        finder = Finder(Path.cwd(), [source.parent.as_posix(), ""])
+        yield from (finder.find(name, str(source)) or str(source.parent / name) for name in _listed_in(source))
     else:
         yield str(source)
 

@@ -1,13 +1,11 @@
 """train.csv, and perhaps val.csv and test.csv, each with a column of image paths and a column of labels."""
 
-import os
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 from cropmill.data.files import Files
+from cropmill.data.sources.finder import Finder
 from cropmill.data.sources.folder import SPLIT_NAMES
-from cropmill.data.sources.listing import IMAGE_SUFFIXES, one_of
+from cropmill.data.sources.listing import one_of
 from cropmill.data.sources.table import Column, MissingColumnError, read_columns
 from cropmill.data.split import Split, composed
 from cropmill.errors import UserError
@@ -57,7 +55,7 @@ def csv(
         Column("data.label_column", [[str(label_column)]] if label_column else LABEL_NAMES),
     ]
     usual = [f"{name}{end}" for own in (split, "train") for name in SPLIT_NAMES[own] for end in ("", "_images")]
-    finder = _Finder(root, [image_folder] if image_folder else ["", *usual, "images"])
+    finder = Finder(root, [image_folder] if image_folder else ["", *usual, "images"])
     paths, labels = [], []
     try:
         for number, (name, label) in read_columns(table, columns):
@@ -83,48 +81,3 @@ def csv(
         classes.sort(key=int)
     number_of = {name: number for number, name in enumerate(classes)}
     return Split(Files(root, paths, exif), [number_of[label] for label in labels], classes, str(table))  # type: ignore[arg-type]
-
-
-class _Finder:
-    """Finds a file as Windows and macOS would, whatever its letter case, and also without its extension."""
-
-    def __init__(self, root: Path, bases: Sequence[str]) -> None:
-        self._root = root
-        self._listings: dict[str, dict[str, list[str]]] = {}
-        self._bases = [
-            found for base in dict.fromkeys(bases) if (found := self._follow("", base, "data.root")) is not None
-        ]
-
-    def find(self, name: str, where: str) -> str | None:
-        name = name.replace("\\", "/")
-        for base in self._bases:
-            path = self._follow(base, name, where)
-            if path is not None and not (self._root / path).is_dir():
-                return path
-        return None
-
-    def _follow(self, path: str, rest: str, where: str) -> str | None:
-        if Path(rest).is_absolute() and (self._root / rest).exists():
-            return rest
-        for part in rest.split("/"):
-            if part in ("", "."):
-                continue
-            found = [part] if part == ".." else self._listing(path).get(composed(part).casefold(), [])
-            if len(found) > 1:
-                found = [name for name in found if composed(name) == composed(part)] or found
-            if len(found) > 1:
-                raise UserError(f"{where}: '{rest}' could be '{found[0]}' or '{found[1]}'. Write its name in full.")
-            if not found:
-                return None
-            path = f"{path}/{found[0]}" if path else found[0]
-        return path
-
-    def _listing(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._listings:
-            listing = self._listings[folder] = defaultdict(list)
-            for name in sorted(os.listdir(self._root / folder)) if (self._root / folder).is_dir() else ():  # noqa: PTH208
-                key = composed(name).casefold()
-                listing[key].append(name)
-                if key.endswith(IMAGE_SUFFIXES):
-                    listing[key.rpartition(".")[0]].append(name)
-        return self._listings[folder]
