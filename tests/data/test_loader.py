@@ -152,5 +152,17 @@ def test_progressive_resizing_never_starts_above_the_full_size():
     assert epoch(load("data=fake", "data.count=8", "data.start_size=64").train_dataloader())[0].shape[2] == 32
 
 
+@pytest.mark.parametrize("preset", ["resized_crop", "jitter_strong"])
+def test_a_callers_autocast_changes_no_pixel_and_stays_on(preset, device):
+    plain, loader = (
+        load("data=fake", "data.count=256", f"aug={preset}", device=device).train_dataloader() for _ in range(2)
+    )
+    expected = list(plain)
+    with torch.autocast(device):
+        for batch, own in zip(loader, expected, strict=True):
+            assert torch.equal(batch.images, own.images)
+            assert torch.is_autocast_enabled(device)
+
+
 def test_half_precision_on_request():
     assert epoch(load("aug.dtype=float16").train_dataloader())[0].dtype == torch.float16

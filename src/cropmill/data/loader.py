@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
@@ -95,7 +95,7 @@ class Loader:
         start = first - first % per_block
         blocks = self._feed(self.pipeline, self._blocks(epoch, start, per_block))
         batches = (batch for fed in blocks for batch in self._finish(fed))
-        for number, batch in enumerate(batches, start):
+        for number, batch in enumerate(_outside_autocast(batches, self.engine.device), start):
             if number == len(self.order) - 1:  # here, because a caller that counts batches never comes back for more
                 self.epoch = epoch + 1
             if number >= first:
@@ -125,6 +125,18 @@ class Loader:
                 images, labels = executor.mix(plan.mix, images, labels, partners)
             images = images.to(self._dtype)
         return map(Batch, *(_cut(whole, edges) for whole in (images, labels, indices)))
+
+
+def _outside_autocast(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:
+    """A caller's autocast would round the kernels' products. It is back in force whenever the caller is."""
+    while True:
+        with ExitStack() as stack:
+            for kind in filter(torch.is_autocast_enabled, {"cpu", device.type}):
+                stack.enter_context(torch.autocast(kind, enabled=False))
+            batch = next(batches, None)
+        if batch is None:
+            return
+        yield batch
 
 
 def _cut(whole: Tensor, edges: list[int]) -> list[Tensor]:
