@@ -72,7 +72,7 @@ def test_resized_crops_are_within_two_levels_of_pillow(interpolation, size, devi
     rng = np.random.default_rng(1)
     corners, extents = rng.integers(0, 8, (8, 2)), rng.integers(3, 23, (8, 2))
     found = ours(lambda plan: plan.resize(size, interpolation, box=(corners, extents)), device)
-    crop = on_pillow(lambda image, c, e: tv.resized_crop(image, *c, *e, size, InterpolationMode(interpolation)))
+    crop = on_pillow(lambda image, c, e: tv.resized_crop(image, *map(int, (*c, *e)), size, InterpolationMode(interpolation)))
     difference = (found - theirs(crop, corners, extents)).abs()
     assert difference.max() <= 2
     assert difference.mean() < 0.2
@@ -94,7 +94,8 @@ def test_nearest_resizing_is_exact():
 def test_brightness_contrast_and_saturation(kind, function, device):
     found = ours(lambda plan: colour.adjust(plan, kind, FACTORS), device)
     assert (found - theirs(function, FACTORS)).abs().max() <= 2
-    assert (found - theirs(on_pillow(function), FACTORS)).abs().max() <= (0 if device == "cpu" else 1)
+    below_pillow = theirs(on_pillow(function), FACTORS) - found  # which rounds from 13.1, where we drop the fraction
+    assert set(below_pillow.unique().tolist()) <= ({0, 1} if device == "cpu" else {-1, 0, 1})
 
 
 def test_hue_is_within_a_level(device):

@@ -57,7 +57,7 @@ def differences_from_pillow(photos, files, side, views):
     for image, index, corner, extent, flip in zip(
         images, indices, window.corner, window.extent, window.flip, strict=True
     ):
-        expected = as_tensor(tv.resized_crop(originals[index], *corner, *extent, [side, side]))
+        expected = as_tensor(tv.resized_crop(originals[index], *corner.tolist(), *extent.tolist(), [side, side]))
         difference = (image - (expected.flip(2) if flip[1] else expected)).abs()
         whole.append(difference.mean())
         edges.append(torch.cat([difference[:, [0, -1]].flatten(), difference[:, :, [0, -1]].flatten()]).mean())
@@ -106,7 +106,8 @@ def test_a_rotation_before_the_crop_matches_pillow(tmp_path):
     _, window = loader.pipeline.plan(np.tile([150, 210], (12, 1)), Draw.at(0, 0, range(12))).steps
     rotated = tv.rotate(Image.open(tmp_path / "a.jpg"), 25)
     for image, corner, extent in zip(epoch(loader)[0], window.corner, window.extent, strict=True):
-        assert (image - as_tensor(tv.resized_crop(rotated, *corner, *extent, [48, 48]))).abs().mean() < 0.3
+        expected = as_tensor(tv.resized_crop(rotated, *corner.tolist(), *extent.tolist(), [48, 48]))
+        assert (image - expected).abs().mean() < 0.3
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF"])

@@ -24,7 +24,7 @@ def planes(words: Tensor) -> list[Tensor]:
 
 
 def pack(rgb: Iterable[Tensor]) -> Tensor:
-    """Words from three planes between 0 and 255. Fractions are dropped, as Pillow and torchvision drop them."""
+    """Words from three planes between 0 and 255. Fractions are dropped, as torchvision drops them."""
     red, green, blue = (plane.int() for plane in rgb)
     return red | (green << 8) | (blue << 16)
 
