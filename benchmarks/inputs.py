@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 import cropmill
-from cropmill.commands.pack import REMEMBERED
 from cropmill.config import compose
+from cropmill.manifest import REMEMBERED
 from cropmill.terminal import say
 from cropmill.training.datamodule import ImageData
 

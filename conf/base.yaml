@@ -16,7 +16,7 @@ data:
   classes: null             # a list of the classes to keep
   val_fraction: 0.1         # held out when there is no validation split; 0 trains on everything
   split_seed: 0             # for the hold-out and `fraction`, apart from `seed`
-  stride: 1                 # train on every n-th image
+  stride: 1                 # train on every n-th image, counted class by class
   fraction: 1.0             # train on this share of each class
   balance: false            # draw each class equally often
   on_error: raise           # or skip: leave out unreadable training files, and list them
@@ -25,11 +25,15 @@ data:
   cache_share: 0.5          # of the free memory, at most, for cache=auto
   compile: null             # compile the augmentation kernels; by default when the job is long enough to repay it
   flip: 0.5                 # the chance of a horizontal flip
+  exif: null                # false keeps photos as stored; by default they are turned upright
+  value_range: null         # [black,white] for images of more than 8 bits; by default found from the training images
+  background: null          # the gray level, 0 to 255, under transparent pixels; by default one that shows the content
   normalize: null           # dataset, computed, imagenet, half, none or caffe
   mean: null                # one value for each channel, on the scale of 0 to `white`
   std: null
   white: 1
   crop_fraction: null       # the share of the short side that evaluation keeps
+  crop_mode: null           # center, squash or border: how evaluation fits an oblong image
   interpolation: null       # nearest, bilinear or bicubic
   recipe:                   # what suits the dataset; pretrained weights, the preset and the keys above come first
     epochs: 30
@@ -41,6 +45,7 @@ data:
     crop_fraction: 1.0
     crop: [{RandomCrop: {padding: 4}}]
     eval: [Resize, CenterCrop]
+    standard: false         # a published benchmark, whose splits stay as they are, with any copies in them
     only_own_classes: false # `evaluate` scores among this dataset's classes, and not all of the model's
 
 aug:

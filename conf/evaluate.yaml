@@ -4,11 +4,8 @@ defaults:
   - _self_
 
 ckpt: null                  # a run folder or a checkpoint file; without data=, it is scored on its own dataset
-trust: []                   # your own modules, which the checkpoint may then use
 split: null                 # train, val or test; by default test, or else val, or else all there is
 rectangular: false          # keep each image's shape, in batches of similar shape
-sweep:
-  parallel: 1
 
 hydra:
   job: {name: evaluate}

@@ -3,7 +3,6 @@ defaults:
   - command
   - _self_
 
-trust: []
 range: [1.0e-6, 10.0]
 steps: 100
 

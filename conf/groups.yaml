@@ -9,3 +9,7 @@ defaults:
   - data: digits
   - experiment: null
   - _self_
+
+trust: []                   # your own modules, which a checkpoint or a stored run may then use
+sweep:
+  parallel: 1               # jobs at a time, each on GPUs or cores of its own

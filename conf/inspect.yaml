@@ -4,6 +4,7 @@ defaults:
   - _self_
 
 output: null                # by default inspect.html, in a new folder under outputs/
+overwrite: false            # replace an output that already exists
 
 hydra:
   job: {name: inspect}

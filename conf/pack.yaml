@@ -6,6 +6,7 @@ defaults:
 output: ???                 # a new folder
 max_side: null              # shrink larger images to this longest side
 quality: null               # JPEG quality, 1 to 100; by default each JPEG keeps its own, and other formats stay lossless
+overwrite: false            # replace an output that already exists
 
 hydra:
   run: {dir: .}

@@ -6,6 +6,7 @@ defaults:
 images: null                # rows for each preset: 6, or 2 when presets are compared
 draws: 6
 output: null                # by default preview.png, in a new folder under outputs/
+overwrite: false            # replace an output that already exists
 
 hydra:
   job: {name: preview}

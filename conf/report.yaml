@@ -4,6 +4,7 @@ defaults:
 
 runs: outputs               # a sweep's folder, or any folder with runs in it
 output: null                # by default comparison.html, in that folder
+overwrite: false            # replace an output that already exists
 
 hydra:
   run: {dir: .}

@@ -5,9 +5,6 @@ defaults:
   - _self_
 
 resume: null                # a run's folder, or a sweep's
-trust: []                   # your own modules, which a stored run may then use
-sweep:
-  parallel: 1               # jobs at a time, each on GPUs or cores of its own
 
 hydra:
   job: {name: "${hydra.runtime.choices.data}"}

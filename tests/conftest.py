@@ -14,6 +14,7 @@ def sealed(tmp_path_factory):
             patch.delenv(name)
         for name in "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC", "CROPMILL_DATA", "TORCH_HOME":
             patch.setenv(name, str(home / name))
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         patch.setenv("HF_HUB_OFFLINE", "1")
@@ -53,3 +54,24 @@ def cli(capfd, monkeypatch, tmp_path):
         return printed
 
     return call
+
+
+@pytest.fixture
+def quick(cli, monkeypatch):
+    """Like `cli`, with jobs done in this process too, which takes a tenth of the time. For one device only."""
+    from importlib import import_module
+    from types import SimpleNamespace
+
+    from cropmill.runs.worker import WORK
+
+    def supervise(jobs, parallel=1, watch=None, ended=None):
+        for job in jobs:
+            job.folder.path.mkdir(parents=True, exist_ok=True)
+            job.folder.log.touch()
+            import_module(f"cropmill.runs.{WORK[job.command]}").work(job)
+            ended(SimpleNamespace(job=job, pruned=False, process=SimpleNamespace(returncode=0)))
+        return 0
+
+    monkeypatch.setenv("CROPMILL_JOB", "")  # so that what a job puts there is undone
+    monkeypatch.setattr("cropmill.runs.sweep.supervise", supervise)
+    return cli

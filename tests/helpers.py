@@ -1,5 +1,6 @@
 """What many tests share: pictures, loaders, a loopback server and the command line."""
 
+import csv
 import json
 import os
 import subprocess
@@ -27,6 +28,11 @@ from cropmill.data.order import Order
 REPOSITORY = Path(__file__).parent.parent
 LEVELS = Normalisation((0.0,) * 3, (1.0,) * 3, white=255.0)  # batches then hold plain levels
 COLOURS = {"blue": (0.3, 0.3, 1), "green": (0.3, 1, 0.3), "red": (1, 0.3, 0.3)}
+
+TINY = (
+    "model=small_cnn", "model.width=4", "data.image_size=16", "data.batch_size=4", "logger=csv", "trainer.precision=32",
+    "trainer.accelerator=cpu",
+)  # fmt: skip
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
@@ -105,6 +111,10 @@ def run(*words, cwd, status=0, env=None, **options):
 
 def result_of(folder):
     return json.loads((folder / "result.json").read_text())
+
+
+def rows_of(table):
+    return list(csv.DictReader(table.open(encoding="utf-8")))
 
 
 def weights_of(folder, name="last"):

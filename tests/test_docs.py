@@ -29,7 +29,8 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     """On a few random pixels, with all else as the experiment has it but the sizes and the pretrained weights."""
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what the job puts there is undone
     config = compose("train", [f"experiment={name}", "data.root=.", "logger=csv", "model.pretrained=false"])
-    data = {key: value for key, value in config["data"].items() if key not in ("extra", "exif")}
+    own = "extra", "split_folders", "label_file", "label_column"
+    data = {key: value for key, value in config["data"].items() if key not in own}
     small = {"batch_size": 4, "image_size": 32, "eval_size": None, "start_size": data["start_size"] and 24, "count": 8}
     config["data"] = (
         data | small | {"_target_": "cropmill.data.sources.fake.fake", "channels": 1 if "mnist" in name else 3}
@@ -73,7 +74,7 @@ def test_every_documented_command_composes_and_every_link_leads_somewhere(page):
     for name, *words in commands_in(text):
         if not any(word.startswith(("resume=", "--config-dir", "hydra/launcher")) for word in words):
             firsts = [word if "[" in word else word.split(",")[0] for word in words if word != "-m"]
-            assert compose(name.replace("-", "_"), [word for word in firsts if not word.startswith("data=pack")])
+            assert compose(name.replace("-", "_"), [word.replace("data=pack", "data=folder") for word in firsts])
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 

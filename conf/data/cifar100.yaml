@@ -6,4 +6,4 @@ defaults:
 
 data:
   _target_: cropmill.data.sources.cifar.cifar100
-  recipe: {epochs: 50, mean: [0.50706, 0.48667, 0.44078], std: [0.26745, 0.25647, 0.27608]}
+  recipe: {standard: true, epochs: 50, mean: [0.50706, 0.48667, 0.44078], std: [0.26745, 0.25647, 0.27608]}

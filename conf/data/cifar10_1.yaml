@@ -7,4 +7,4 @@ defaults:
 data:
   _target_: cropmill.data.sources.cifar.cifar10_1
   version: v6               # or v4
-  recipe: {mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616]}
+  recipe: {standard: true, mean: [0.4914, 0.4822, 0.4465], std: [0.2470, 0.2435, 0.2616]}

@@ -11,7 +11,7 @@ data:
   root: null                # to be given
   path_column: null         # by default, found by its name
   label_column: null
-  image_folder: null        # under root; by default root itself, the split's folder, or images/
-  exif: true
+  split_column: null        # by default, found by its values; false for none
+  image_folder: null        # under root, or {train: ..., test: ...}; by default the split's folder, root or images/
   batch_size: 32
   recipe: {epochs: 10, pretrained: true}

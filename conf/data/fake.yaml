@@ -9,4 +9,4 @@ data:
   image_size: 32
   count: 1024
   num_classes: 10
-  recipe: {epochs: 1, normalize: half}
+  recipe: {standard: true, epochs: 1, normalize: half}

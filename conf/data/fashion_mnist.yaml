@@ -6,4 +6,4 @@ defaults:
 
 data:
   _target_: cropmill.data.sources.idx.fashion_mnist
-  recipe: {epochs: 10, mean: [0.2860], std: [0.3530]}
+  recipe: {standard: true, epochs: 10, mean: [0.2860], std: [0.3530]}

@@ -9,6 +9,8 @@ defaults:
 data:
   _target_: cropmill.data.sources.folder.folder
   root: null                # to be given
-  exif: true                # turn photos upright
+  split_folders: null       # {train: ..., val: ..., test: ...}, or false; by default found by their names and shape
+  label_file: null          # a table beside the images, or false; by default metadata.csv or labels.csv, if it is there
+  label_column: null        # in that table
   batch_size: 32
   recipe: {epochs: 10, pretrained: true}

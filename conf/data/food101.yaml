@@ -9,4 +9,4 @@ defaults:
 data:
   _target_: cropmill.data.sources.food101.food101
   batch_size: 32
-  recipe: {epochs: 10, pretrained: true}
+  recipe: {standard: true, epochs: 10, pretrained: true}

@@ -9,4 +9,4 @@ data:
   _target_: cropmill.data.sources.imagenet.imagenet
   batch_size: 256
   val_fraction: 0.01
-  recipe: {epochs: 90}
+  recipe: {standard: true, epochs: 90}

@@ -9,6 +9,7 @@ data:
   batch_size: 256
   val_fraction: 0.01
   recipe:
+    standard: true
     epochs: 40
     weight_decay: 1.0e-4
     normalize: imagenet

@@ -7,4 +7,4 @@ defaults:
 
 data:
   _target_: cropmill.data.sources.imagenet_variants.imagenet_r
-  recipe: {only_own_classes: true}
+  recipe: {standard: true, only_own_classes: true}

@@ -8,3 +8,4 @@ defaults:
 data:
   _target_: cropmill.data.sources.imagenet_variants.imagenet_v2
   variant: matched-frequency  # or threshold0.7, or topimages
+  recipe: {standard: true}

@@ -7,4 +7,4 @@ defaults:
 data:
   _target_: cropmill.data.sources.idx.mnist
   flip: 0
-  recipe: {epochs: 6, mean: [0.1307], std: [0.3081], crop: [{RandomCrop: {padding: 2}}]}
+  recipe: {standard: true, epochs: 6, mean: [0.1307], std: [0.3081], crop: [{RandomCrop: {padding: 2}}]}

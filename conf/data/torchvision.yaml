@@ -9,4 +9,4 @@ data:
   name: ???
   download: false           # by torchvision's own downloader
   options: null             # further arguments, such as {split: balanced}
-  recipe: {crop: [{RandomResizedCrop: {scale: [0.35, 1.0]}}]}
+  recipe: {standard: true, crop: [{RandomResizedCrop: {scale: [0.35, 1.0]}}]}

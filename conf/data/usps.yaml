@@ -8,4 +8,4 @@ data:
   _target_: cropmill.data.sources.usps.usps
   batch_size: 64
   flip: 0
-  recipe: {epochs: 20, crop: [{RandomCrop: {padding: 2}}]}
+  recipe: {standard: true, epochs: 20, crop: [{RandomCrop: {padding: 2}}]}

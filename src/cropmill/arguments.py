@@ -3,10 +3,11 @@
 import inspect
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import is_dataclass
 from functools import cache
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from cropmill.errors import UserError, closest
 
@@ -21,6 +22,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -46,7 +48,8 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str], where: str) -> No
 
 @cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    has_own_config = is_dataclass(kind)
+    return TypeAdapter(kind, config=None if has_own_config else ConfigDict(coerce_numbers_to_str=True))
 
 
 def checked(cls: type[T], values: Mapping[str, Any], where: str) -> T:
@@ -62,7 +65,7 @@ def checked_value(kind: Any, value: Any, where: str) -> Any:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         for key in problem["loc"]:
-            if not isinstance(value, Mapping):
+            if not isinstance(value, Mapping) or (key not in value and problem["type"] != "missing"):
                 break
             if key not in value:
                 raise UserError(f"{where} needs a value for '{key}'.") from None
@@ -71,8 +74,16 @@ def checked_value(kind: Any, value: Any, where: str) -> Any:
 
 
 def call(function: Callable[..., T], offered: Mapping[str, Any], options: Mapping[str, Any], where: str) -> T:
-    """Call a function with all of `options`, and with those of `offered` that it asks for by name."""
+    """Call a function with all of `options`, and with those of `offered` that it asks for by name.
+
+    The options of cropmill's own functions are first converted to the types that their signatures state.
+    """
     parameters = inspect.signature(function).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         refuse_unknown(options, parameters, where)
+    if getattr(function, "__module__", "").startswith("cropmill."):
+        options = {
+            name: checked_value(parameters[name].annotation, value, f"{where}.{name}") if name in parameters else value
+            for name, value in options.items()
+        }
     return function(**{name: value for name, value in offered.items() if name in parameters}, **options)

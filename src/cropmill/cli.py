@@ -1,5 +1,6 @@
 """The command line. It imports no torch, so that --help and a mistyped key are answered at once."""
 
+import argparse
 import io
 import os
 import sys
@@ -10,16 +11,17 @@ from pathlib import Path
 import hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.types import RunMode
+from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
-from cropmill.config import check_keys, explained, quoted, resolved
-from cropmill.errors import UserError, closest
+from cropmill.config import explained, quoted, resolved
+from cropmill.errors import UserError, about_the_disk, closest
 from cropmill.extras import require
+from cropmill.launch import Launch
 from cropmill.runs.job import Job
 from cropmill.runs.naming import folder_name
 from cropmill.startup import imported
-from cropmill.terminal import complain, facts, say
+from cropmill.terminal import complain, facts, go_silent, say
 
 COMMANDS = {
     "train": "train a classifier, sweep over settings with -m, or resume",
@@ -32,6 +34,7 @@ COMMANDS = {
     "report": "compare runs",
     "find-lr": "suggest a learning rate",
 }
+IN_WORKERS = ("train", "evaluate", "find_lr")  # the others do their jobs in this process
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -50,6 +53,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     except UserError as error:
         complain(f"error: {error}")
         sys.exit(1)
+    except BrokenPipeError:  # as from `--help | head`
+        go_silent(sys.stdout)
+    except OSError as error:
+        if not (line := about_the_disk(error)):
+            raise
+        complain(f"error: {line}")
+        sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
 
@@ -58,70 +68,82 @@ def _run(command: str, arguments: list[str]) -> int:
     parser = get_args_parser()
     parser.prog = f"cropmill {command}"
     args = parser.parse_intermixed_args(arguments)
-    overrides = [quoted(override) for override in args.overrides]
+    overrides = [quoted(override, args.multirun) for override in args.overrides]
     config_dir = args.config_dir and str(Path(args.config_dir).absolute())
     if config_dir and not Path(config_dir).is_dir():
         raise UserError(
             f"--config-dir {args.config_dir} isn't a folder. Give the folder that holds your data/ or aug/."
         )
-    if command == "train" and any(word.startswith("resume=") and word != "resume=null" for word in overrides):
-        from cropmill.commands.resume import resume
-
-        return resume(overrides, config_dir)
+    for flag in ("config_path", "experimental_rerun"):
+        if getattr(args, flag):
+            raise UserError(f"--{flag.replace('_', '-')} isn't supported. Use --config-dir, or resume=<run folder>.")
+    only_shows = args.help or args.hydra_help or args.cfg or args.info or args.shell_completion
+    resumes = command == "train" and any(word.startswith("resume=") and word != "resume=null" for word in overrides)
+    if resumes and not (args.help or args.hydra_help):
+        return _resume(args, overrides, config_dir)
     if any(override.startswith("hydra/launcher=submitit") for override in overrides):
         require("submitting jobs", "slurm", "submitit")
 
-    jobs: list[Job] = []
-    errors: list[UserError] = []
     OmegaConf.register_new_resolver(
         "cropmill.folder_name", partial(folder_name, arguments), use_cache=True, replace=True
     )
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and doesn't print them
-    sys.argv = [parser.prog, *overrides, *(argument for argument in arguments if argument not in args.overrides)]
-
-    def task(composed: DictConfig) -> float | None:
-        try:
-            with explained(command, overrides, config_dir):
-                return _take(command, composed, config_dir, jobs)
-        except UserError as error:
-            if _plugin_is_in_charge():
-                raise
-            errors.append(error)  # raised here, it would come with a line of Hydra's
-            return None
-
-    task.__module__ = "cropmill.cli"
     with explained(command, overrides, config_dir):
-        if args.multirun:  # or Hydra would make the sweep's folder before it found a mistyped key
-            check_keys(command, overrides, config_dir)
-        hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
+        launch = (
+            None if only_shows else Launch(command, args.config_name or command, overrides, config_dir, args.multirun)
+        )
+        jobs = launch.jobs() if launch and not launch.uses_plugin(["sweeper"]) else []
+        if launch is None or launch.uses_plugin():
+            if launch and command not in ("train", "evaluate"):
+                raise UserError(
+                    f"`cropmill {command}` runs on this machine. Leave out hydra/launcher and hydra/sweeper."
+                )
+            for job in jobs:
+                job.refuse_if_occupied()
+            sys.argv = [parser.prog, *overrides, *(word for word in arguments if word not in args.overrides)]
+            _hand_to_hydra(command, overrides, config_dir)
+            return 0
+    with explained(command, overrides, config_dir), launch.with_callbacks():
+        if command in IN_WORKERS:
+            return int(imported(f"cropmill.commands.{command}").run(jobs))
+        return _run_here(command, jobs)
+
+
+def _resume(args: argparse.Namespace, overrides: list[str], config_dir: str | None) -> int:
+    from cropmill.commands.resume import resume
+
+    if args.info or args.shell_completion or args.package or args.config_name or args.cfg not in (None, "job"):
+        raise UserError("a resumed run has its stored config, and nothing is composed. `--cfg job` shows it.")
+    return resume(overrides, config_dir, only_show=bool(args.cfg))
+
+
+def _run_here(command: str, jobs: Sequence[Job]) -> int:
+    outcome: object = UserError(f"`cropmill {command}` failed.")
+    for job in jobs:
+        job.hooks.start()
     try:
-        if errors:
-            raise errors[0]
-        return int(imported(f"cropmill.commands.{command}").run(jobs)) if jobs else 0
+        with env_override(jobs[0].env):
+            status = int(imported(f"cropmill.commands.{command}").run(jobs))
+        outcome = outcome if status else None
+        return status
     finally:
         for job in jobs:
-            job.tidy()
+            job.hooks.end(outcome)
 
 
-def _take(command: str, composed: DictConfig, config_dir: str | None, jobs: list[Job]) -> float | None:
-    """Hydra's task. Jobs are gathered and run afterwards, unless a launcher or sweeper plugin is in charge."""
-    own = HydraConfig.get()
-    sweep = str(Path(own.sweep.dir).absolute()) if own.mode is RunMode.MULTIRUN else None
-    job = Job(command, own.runtime.output_dir, {}, config_dir, sweep)
-    try:
-        job.config = resolved(composed, own.runtime.choices) | {"overrides": list(own.overrides.task)}
-    except Exception:
-        job.tidy()
-        raise
-    if not _plugin_is_in_charge():
-        jobs.append(job)
-        return None
-    from cropmill.commands.train import run_for_plugin
+def _hand_to_hydra(command: str, overrides: list[str], config_dir: str | None) -> None:
+    """For what Hydra prints by itself, such as --help, and for a launcher or sweeper plugin, which calls `task`."""
 
-    return run_for_plugin(job)
+    def task(composed: DictConfig) -> float | None:
+        from cropmill.commands.train import run_for_plugin
 
+        own = HydraConfig.get()
+        with explained(command, overrides, config_dir):
+            config = resolved(composed, own.runtime.choices) | {"overrides": list(own.overrides.task)}
+        return run_for_plugin(
+            Job(command, own.runtime.output_dir, config, config_dir, str(Path(own.sweep.dir).absolute()))
+        )
 
-def _plugin_is_in_charge() -> bool:
-    own = HydraConfig.get()
-    chosen = {own.runtime.choices[f"hydra/{kind}"] for kind in ("launcher", "sweeper")}
-    return own.mode is RunMode.MULTIRUN and chosen != {"basic"}
+    task.__module__ = "cropmill.cli"
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and doesn't print them
+    hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
+    sys.stdout.flush()

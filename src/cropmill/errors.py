@@ -1,5 +1,6 @@
 """Errors that the user can mend, and the words that help them to."""
 
+import errno
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -21,3 +22,17 @@ def some(names: Sequence[str], limit: int = 3) -> str:
     """The first few of a list that may be long."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def about_the_disk(error: BaseException) -> str | None:
+    """One line, for an error that is the disk's fault or its permissions', whoever met it."""
+    if isinstance(error, OSError) and error.errno in (
+        errno.EACCES,
+        errno.EPERM,
+        errno.EROFS,
+        errno.ENOSPC,
+        errno.EDQUOT,
+    ):
+        where = f" {error.filename}" if error.filename else " the disk"
+        return f"cannot use{where}: {error.strerror}. Check its permissions and free space, or choose another place."
+    return None

@@ -1,6 +1,7 @@
 """A pack's pack.json. It is read without torch, because the configuration refers to it."""
 
 import json
+import re
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,14 @@ from typing import Any
 from cropmill.errors import NO_ROOT, UserError
 
 NAME = "pack.json"
-VERSION = 1
+VERSION = 2
+# The `data` keys that a pack keeps for training, with the values that a pack of format 1 implies where it lacks them.
+REMEMBERED: dict[str, Any] = {
+    **dict.fromkeys(("batch_size", "image_size", "val_fraction", "flip", "recipe")),
+    **dict.fromkeys(("eval_batch_size", "eval_size", "start_size", "channels", "normalize", "mean", "std")),
+    **dict.fromkeys(("crop_fraction", "crop_mode", "interpolation", "exif", "value_range", "background")),
+    **{"grow": [0.0, 0.75], "split_seed": 0, "balance": False, "white": 1},
+}
 
 
 def checksum(manifest: dict[str, Any]) -> str:
@@ -33,7 +41,15 @@ def read(root: Path) -> dict[str, Any]:
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is damaged. Copy or make the pack again.") from None
-    return manifest
+    return manifest if manifest["version"] == VERSION else _from_format_1(manifest)
+
+
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    """It doesn't say what it was made from. Arrays and WordNet ids come from the standard datasets."""
+    recipe, splits = manifest["settings"]["recipe"], manifest["splits"].values()
+    standard = all(own["raw_shape"] for own in splits) or all(re.fullmatch(r"n\d{8}", n) for n in manifest["classes"])
+    implied = {"channels": 1 if len(recipe["mean"] or ()) == 1 else None, "recipe": recipe | {"standard": standard}}
+    return manifest | {"fixed": {}, "settings": REMEMBERED | manifest["settings"] | implied}
 
 
 def packed_setting(root: object, key: str) -> Any:

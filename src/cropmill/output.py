@@ -1,13 +1,60 @@
-"""Writing files so that a reader never sees half of one, and text so that it stays text."""
+"""Writing files so that none is lost and a reader never sees half of one, and text so that it stays text."""
 
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from cropmill.errors import UserError
+
+
+def given_path(value: object) -> Path:
+    return Path(str(value)).expanduser()
+
+
+def claim_outputs(outputs: Sequence[Path], overwrite: object, inputs: Iterable[str | Path]) -> None:
+    """Every command calls this before its work, with all that it will write and all that it reads.
+
+    An existing file is replaced only with `overwrite`, and an input never. A folder among the inputs stands for
+    every file in it.
+    """
+    if not isinstance(overwrite, bool):
+        raise UserError(f"overwrite is {overwrite!r}, but it should be true or false.")
+    for number, output in enumerate(outputs):
+        if output.resolve() in map(Path.resolve, outputs[:number]):
+            raise UserError(
+                f"{output} would be written twice, and only the last kept. Give each output its own name; "
+                "in a sweep, put ${hydra:job.num} in it, in single quotes."
+            )
+        holder = next(parent for parent in output.absolute().parents if parent.exists())
+        if not (holder.is_dir() and os.access(holder, os.W_OK)):
+            raise UserError(f"cannot write {output}: {holder} isn't a writable folder. Choose another place.")
+    existing = {
+        output: {_inode(own) for own in (output, *output.resolve().parents)} for output in outputs if output.exists()
+    }
+    for source in inputs if existing else ():
+        for output in (output for output, inodes in existing.items() if _inode(source) in inodes):
+            raise UserError(
+                f"{output} is one of this command's inputs, and would be overwritten. Choose another output."
+            )
+    for output in existing if not overwrite else ():
+        raise UserError(f"{output} already exists. Choose another output, or add overwrite=true to replace it.")
+
+
+def _inode(path: str | Path) -> object:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return path
+    return status.st_dev, status.st_ino
+
+
+def without_passwords(text: str) -> str:
+    """URLs lose their user name and password."""
+    return re.sub(r"(?i)\b((?:https?|s?ftp)://)[^\s<>]*@", r"\1", text)
 
 
 @contextmanager
@@ -42,7 +89,7 @@ def atomically(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with atomically(path) as temporary:
-        temporary.write_text(text, "utf-8", errors="replace")
+        temporary.write_text(without_passwords(text), "utf-8", errors="replace")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -59,5 +106,5 @@ def cell(value: Any) -> Any:
 
 
 def printable(text: object) -> str:
-    """Without control characters, with which a file's name could command a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
+    """Without control characters, with which a file's name could command a terminal, and without passwords."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in without_passwords(str(text)))

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -56,11 +56,15 @@ def refuse_untrusted(
             )
 
 
+def findable(config: Mapping[str, Any], config_dir: str | Path | None) -> AbstractContextManager[None]:
+    return also_found_in(config_dir) if outside_names(config) else nullcontext()
+
+
 @contextmanager
-def findable(config: Mapping[str, Any], config_dir: str | Path | None) -> Iterator[None]:
-    """While a configuration needs them, modules are also found in the config folder, beside it, and in this folder."""
+def also_found_in(config_dir: str | Path | None) -> Iterator[None]:
+    """Meanwhile, modules are also found in the config folder, beside it, and in the current folder."""
     folders = [] if config_dir is None else [Path(config_dir).absolute(), Path(config_dir).absolute().parent]
-    added = [str(folder) for folder in (*folders, Path.cwd()) if outside_names(config)]
+    added = [str(folder) for folder in (*folders, Path.cwd())]
     sys.path.extend(added)
     try:
         yield

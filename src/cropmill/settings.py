@@ -5,9 +5,20 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
-from cropmill.arguments import Count, Natural, NonNegative, Positive, Probability, Share, Size, checked, checked_value
+from cropmill.arguments import (
+    BelowOne,
+    Count,
+    Natural,
+    NonNegative,
+    Positive,
+    Probability,
+    Share,
+    Size,
+    checked,
+    checked_value,
+)
 from cropmill.errors import NO_ROOT, UserError
 
 T = TypeVar("T")
@@ -31,12 +42,18 @@ def _unless_endless(value: Any) -> Any:
     return None if value == -1 else value
 
 
-BelowOne = Annotated[float, Field(ge=0, lt=1)]
+def _rising(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] >= ends[1]:
+        raise ValueError("the value for black should come first, and be less than that for white")
+    return ends
+
+
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed)]
 Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(item) for item in _listed(value)])]
 Precision = Annotated[Literal["32-true", "bf16-mixed", "16-mixed"], BeforeValidator(_precision)]
 Limit = Annotated[Count | None, BeforeValidator(_unless_endless)]
+ValueRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | Literal["full"]
 Normalize = Literal["dataset", "computed", "imagenet", "half", "none", "caffe"]
 
 
@@ -51,6 +68,7 @@ class Recipe:
     crop_fraction: Share
     crop: Any
     eval: Any
+    standard: bool
     only_own_classes: bool
 
 
@@ -78,11 +96,15 @@ class DataSettings:
     cache_share: Share
     compile: bool | None
     flip: Probability
+    exif: bool | None
+    value_range: ValueRange | None
+    background: Annotated[int, Field(ge=0, le=255)] | None
     normalize: Normalize | None
     mean: Numbers | None
     std: Numbers | None
     white: Positive
     crop_fraction: Share | None
+    crop_mode: Literal["center", "squash", "border"] | None
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None
     recipe: Recipe
     options: dict[str, Any]  # the keys that only this source has

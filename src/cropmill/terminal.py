@@ -1,17 +1,32 @@
 """What commands print. Everything that came from the user is shown as plain text."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TextIO
 
 from cropmill.output import printable
 
 
 def say(text: object = "") -> None:
-    print(printable(text), flush=True)
+    _print(text, sys.stdout)
 
 
 def complain(text: object) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    _print(text, sys.stderr)
+
+
+def _print(text: object, stream: TextIO) -> None:
+    try:
+        print(printable(text), file=stream, flush=True)
+    except BrokenPipeError:
+        go_silent(stream)
+
+
+def go_silent(stream: TextIO) -> None:
+    """The reader has gone, as `head` does. That is no reason to lose the work."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def facts(rows: Mapping[str, object]) -> None:

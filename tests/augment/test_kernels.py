@@ -72,7 +72,9 @@ def test_resized_crops_are_within_two_levels_of_pillow(interpolation, size, devi
     rng = np.random.default_rng(1)
     corners, extents = rng.integers(0, 8, (8, 2)), rng.integers(3, 23, (8, 2))
     found = ours(lambda plan: plan.resize(size, interpolation, box=(corners, extents)), device)
-    crop = on_pillow(lambda image, c, e: tv.resized_crop(image, *map(int, (*c, *e)), size, InterpolationMode(interpolation)))
+    crop = on_pillow(
+        lambda image, c, e: tv.resized_crop(image, *map(int, (*c, *e)), size, InterpolationMode(interpolation))
+    )
     difference = (found - theirs(crop, corners, extents)).abs()
     assert difference.max() <= 2
     assert difference.mean() < 0.2

@@ -19,7 +19,6 @@ from cropmill.data import Files, Split
 from cropmill.data.dataset import Dataset
 from cropmill.settings import Settings
 from cropmill.training.datamodule import ImageData
-from cropmill.training.inputs import choose_preprocessing
 
 PRESETS, DATASETS = (
     sorted(f.name.removesuffix(".yaml") for f in (files("cropmill.conf") / g).iterdir()) for g in ("aug", "data")
@@ -37,7 +36,7 @@ def awkward(tmp_path_factory):
 
 def module_for(images, config):
     settings, split = Settings.of(config), Split(images, np.arange(len(images)) % 2, ["a", "b"])
-    return ImageData(settings, Dataset(split, split, None), choose_preprocessing(settings, split, None, 1), "cpu", 2)
+    return ImageData.of_dataset(settings, Dataset(split, split, None), "cpu", 2)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -67,7 +66,15 @@ def test_every_preset_runs_on_every_kind_of_image(preset, awkward):
 @pytest.mark.parametrize("dataset", sorted(set(DATASETS) - {"pack"}))
 def test_every_dataset_composes_with_the_presets_that_read_its_settings(dataset, awkward):
     for preset in "randaugment", "caffe", "none":
-        config = compose("train", [f"data={dataset}", f"aug={preset}", "data.root=.", "++data.name=any"])
+        config = compose(
+            "train",
+            [
+                f"data={dataset}",
+                f"aug={preset}",
+                *["data.root=."] * (dataset not in ("digits", "fake")),
+                "++data.name=any",
+            ],
+        )
         mean, is_photos = config["data"]["recipe"]["mean"], config["data"]["image_size"] == 224
         data = module_for(awkward if is_photos else pictures(6, 32, 32)[..., : len(mean or "rgb")], config)
         side = (227 if preset == "caffe" else 224) if is_photos else 32

@@ -86,29 +86,6 @@ def test_scoring_among_a_datasets_own_classes_and_grouping_by_shape(trained, pho
         )
 
 
-@pytest.mark.parametrize(
-    ("wanted", "is_own", "tested", "expected"),
-    [
-        (None, True, True, ("test", 9)),
-        (None, True, False, ("val", 3)),
-        (None, False, False, ("train", 30)),
-        ("train", True, True, ("train", 27)),
-        ("val", False, True, ("val", 3)),
-        ("test", True, False, "no labelled test images"),
-    ],
-)
-def test_which_images_evaluate_scores(wanted, is_own, tested, expected, photos):
-    from cropmill.runs.evaluation import _split_to_score
-
-    data = load_folder(photos if tested else photos / "train").settings.data
-    if isinstance(expected, str):
-        with pytest.raises(UserError, match=expected):
-            _split_to_score(data, wanted, is_own, 1)
-    else:
-        name, dataset = _split_to_score(data, wanted, is_own, 1)
-        assert (name, len(dataset.first)) == expected
-
-
 def test_predict_labels_all_that_it_can_and_lists_the_rest(trained, photos, cli, tmp_path):
     folder = shutil.copytree(photos / "test", tmp_path / "=new")
     (folder / "blue/01.jpg").write_bytes((folder / "blue/01.jpg").read_bytes()[:700])
@@ -228,7 +205,7 @@ def test_a_strangers_checkpoint_runs_no_code(trained, tmp_path):
             "trust=os",
         ),
         (lambda card: card["preprocessing"].update(ops=["os.makedirs"]), "trust=os"),
-        (lambda card: card.update(version=2), "newer cropmill"),
+        (lambda card: card.update(version=99), "newer cropmill"),
     ):
         with pytest.raises(UserError, match=message):
             cropmill.load_model(changed(change))

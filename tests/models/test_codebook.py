@@ -9,13 +9,15 @@ from torch.nn.functional import conv2d, normalize, unfold
 
 from cropmill import UserError
 from cropmill.models import winograd
+from cropmill.models.build import Architecture
 from cropmill.models.codebook import Codebook, CodebookNet
 from cropmill.models.whitening import principal_filters
 
+SHAPE = {"codes": 32, "stride": 4, "width": 32, "stages": [[32, 48], [40]], "mirror": True}
+
 
 def network(**changes):
-    options = {"codes": 32, "stride": 4, "width": 32, "stages": [[32, 48], [40]], "mirror": True}
-    return CodebookNet(5, 3, **options | changes)
+    return CodebookNet(5, 3, **SHAPE | changes)
 
 
 def distance(ours, theirs):
@@ -85,4 +87,4 @@ def test_blank_or_few_images_leave_the_codebook_usable(images):
 @pytest.mark.parametrize("changes", [{"codes": 7}, {"stride": 0}, {"stages": [32, 64]}, {"stages": [[32], []]}])
 def test_faulty_shapes_are_refused(changes):
     with pytest.raises(UserError, match=f"model.{next(iter(changes))} is"):
-        network(**changes)
+        Architecture("cropmill.models.codebook.CodebookNet", 10, 3, (32, 32), options=SHAPE | changes).build()

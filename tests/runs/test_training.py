@@ -32,6 +32,7 @@ def test_the_default_run_learns_the_digits_and_says_little(default_run):
     result = result_of(folder)
     assert result["status"] == "finished"
     assert result["test"]["top1"] >= 0.97
+    assert result["test"]["calibration_error"] < 0.03
     assert (result["val"]["count"], result["test"]["count"]) == (144, 359)
     assert done.stderr == ""
     assert len(done.stdout.splitlines()) < 30
@@ -58,7 +59,7 @@ def test_a_run_records_how_it_was_made(default_run):
     record, config = json.loads((folder / "run.json").read_text()), yaml.safe_load((folder / "config.yaml").read_text())
     assert shlex.split(record["command"]) == ["cropmill", "train"]
     assert record["attempts"][0]["packages"]["torch"] in torch.__version__
-    assert (config["optim"]["lr"], config["data"]["compile"], config["format"]) == (0.1, False, 1)
+    assert (config["optim"]["lr"], config["data"]["compile"], config["format"]) == (0.1, False, 2)
     assert config["trainer"]["precision"] is not None
 
 

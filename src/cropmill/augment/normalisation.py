@@ -38,6 +38,11 @@ class Normalisation:
         """Which of red, green and blue each output channel shows."""
         return [2, 1, 0] if self.bgr and self.channels == 3 else list(range(self.channels))
 
+    @cached_property
+    def mean_colour(self) -> list[int]:
+        """The mean, as levels of red, green and blue."""
+        return [round(255 * self.mean[channel] / self.white) for channel in np.resize(self.order, 3)]
+
     def change(self, rgb: Array) -> Array:
         """A change of RGB on the scale of 0 to 1, as a change of the output channels."""
         chosen = rgb[..., self.order] if self.channels == 3 else (rgb * LUMA).sum(-1, keepdims=True)

@@ -39,6 +39,7 @@ class Pipeline:
         self._fit = FIT if needs_fit else ()
         trial = self._try_out(source_size)
         self.size = (int(trial.size[0, 0]), int(trial.size[0, 1]))
+        self.resizes = any(isinstance(step, Window) and step.resizes for step in trial.steps)
         self.one_size_throughout = all(is_uniform(step.source) for step in trial.steps)
 
     @property

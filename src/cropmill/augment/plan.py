@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from cropmill.augment.window import Interpolation, PaddingMode, Window
 from cropmill.errors import UserError
 
 Kernel = Callable[..., Tensor]
+CropMode = Literal["center", "squash", "border"]
 
 
 class SampleError(UserError):
@@ -33,6 +34,7 @@ class Target:
     interpolation: Interpolation = "bilinear"
     crop_fraction: float = 1.0
     sizes_for: int | None = None  # the ops' sizes are written for images of this side, and scale with `size`
+    crop_mode: CropMode = "center"  # as in timm: what a Resize with no arguments does with an oblong image
 
     def scaled(self, size: ArrayLike | None) -> Array:
         """An op's `size` argument as (height, width)."""

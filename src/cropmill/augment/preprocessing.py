@@ -1,10 +1,11 @@
 """Evaluation's preprocessing as plain data, which a checkpoint or an export carries."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from cropmill.augment.parse import parse_ops
 from cropmill.augment.pipeline import Pipeline
+from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.plan import Target
 
 
@@ -12,6 +13,7 @@ from cropmill.augment.plan import Target
 class Preprocessing:
     ops: list[Any]  # as written in YAML
     target: Target
+    pixels: PixelPolicy = field(default_factory=PixelPolicy)
 
     @property
     def channels(self) -> int:
@@ -27,9 +29,11 @@ class Preprocessing:
         """For a program that has to do the same without cropmill."""
         target, normalisation = self.target, self.target.normalisation
         return {
+            **asdict(self.pixels),
             "ops": self.ops,
             "size": self.pipeline().size,
             "crop_fraction": target.crop_fraction,
+            "crop_mode": target.crop_mode,
             "sizes_for": target.sizes_for,
             "interpolation": target.interpolation,
             "antialias": True,

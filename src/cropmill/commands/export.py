@@ -1,11 +1,14 @@
 """`cropmill export`: write a model for use elsewhere, and check it against the original before keeping it."""
 
+import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import torch
@@ -14,44 +17,60 @@ from torch import Tensor, nn
 from cropmill.arguments import checked_value
 from cropmill.errors import UserError
 from cropmill.extras import require
-from cropmill.output import atomically
+from cropmill.output import claim_outputs, given_path, sync, writing
 from cropmill.runs.folder import shown
 from cropmill.runs.job import Job
-from cropmill.runs.trained import Trained
+from cropmill.runs.trained import Trained, files_of
 from cropmill.terminal import facts
 
 TOLERANCE = 1e-3  # of a logit, as a share of the largest
 CHECKED_BATCHES = (1, 5)  # the export is traced with 2
+ONNX_FILE_BYTES = 2_100_000_000  # of weights; a protocol buffer holds less than 2 GiB
 Exported = Callable[[Tensor], Tensor]
 
 
 def run(jobs: Sequence[Job]) -> int:
-    for job in jobs:
-        _export(job)
+    kinds, outputs = zip(*map(_kind_and_output, jobs), strict=True)
+    if "onnx" in kinds:
+        require("format=onnx", "onnx", "onnx", "onnxruntime", "onnxscript")
+    read = [file for job in jobs for file in files_of(job.config["ckpt"])]
+    beside = [_weights_beside(output) for kind, output in zip(kinds, outputs, strict=True) if kind == "onnx"]
+    claim_outputs([*outputs, *beside], jobs[0].config["overwrite"], read)
+    for job, kind, output in zip(jobs, kinds, outputs, strict=True):
+        _export(job, kind, output)
     return 0
 
 
-def _export(job: Job) -> None:
+def _kind_and_output(job: Job) -> tuple[str, Path]:
     config = job.config
     suffix = Path(str(config["output"] or "")).suffix.lstrip(".")
     kind = checked_value(Literal["onnx", "pt2", "safetensors"], config["format"] or suffix or "onnx", "format")
-    output = Path(str(config["output"] or f"model.{kind}")).expanduser()
-    if output.suffix == ".ckpt" or output.resolve() == Path(str(config["ckpt"])).resolve():
+    output = given_path(config["output"] or f"model.{kind}")
+    if output.suffix == ".ckpt":
         raise UserError(f"output is {output}, which could overwrite a checkpoint. Give it the suffix .{kind}.")
-    if kind == "onnx":
-        require("format=onnx", "onnx", "onnx", "onnxruntime", "onnxscript")
-    trained = Trained.load(Path(str(config["ckpt"])), config["trust"], job.config_dir)
-    card = replace(trained.card, data={})  # which names folders on the machine that trained
+    return kind, output
+
+
+def _weights_beside(output: Path) -> Path:
+    return output.with_name(f"{output.name}.data")
+
+
+def _export(job: Job, kind: str, output: Path) -> None:
+    trained = Trained.load(Path(str(job.config["ckpt"])), job.config["trust"], job.config_dir)
+    # `data` names folders on the machine that trained. Only cropmill, which reads safetensors, needs `images`.
+    card = replace(trained.card, data={})
+    card = card if kind == "safetensors" else replace(card, images=None, temperature=1.0)
     shape = (card.preprocessing.channels, *card.preprocessing.pipeline().size)
     metadata = {
         "cropmill": json.dumps(card.to_plain()),
         "classes": json.dumps(card.classes),
         "preprocessing": json.dumps(card.preprocessing.described()),
+        "temperature": json.dumps(card.temperature),
     }
 
     for name in "torch.onnx", "torch.export", "onnxscript", "onnx_ir":
         logging.getLogger(name).setLevel(logging.ERROR)
-    with atomically(output) as temporary, warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with _staged(output) as temporary, warnings.catch_warnings(action="ignore"), torch.no_grad():
         if kind == "safetensors":
             exported = _to_safetensors(trained, temporary, metadata)
         else:
@@ -64,9 +83,11 @@ def _export(job: Job) -> None:
                 f"the export's logits differ from the checkpoint's by {difference:.1e}, "
                 "so it wasn't kept. Try another format."
             )
+        written = [output.with_name(path.name) for path in sorted(temporary.parent.iterdir())]
+    sizes = " and ".join(f"{shown(path)} ({path.stat().st_size / 1e6:.1f} MB)" for path in written)
     facts(
         {
-            "wrote": f"{shown(output)} ({output.stat().st_size / 1e6:.1f} MB)",
+            "wrote": sizes + (". Keep them together: one ONNX file holds at most 2 GB" if len(written) > 1 else ""),
             "input": (
                 f"normalised float32, any batch × {' × '.join(map(str, shape))}; its "
                 "metadata has the preprocessing and classes"
@@ -74,6 +95,18 @@ def _export(job: Job) -> None:
             "checked": f"its logits match the checkpoint's to {difference:.1e}",
         }
     )
+
+
+@contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    """The same name in a temporary folder. What is written there is moved beside `output`, and `output` itself last."""
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=f".partial.{output.name}.", dir=output.parent) as folder:
+            yield Path(folder, output.name)
+            for path in sorted(Path(folder).iterdir(), reverse=True):
+                sync(path)
+                path.replace(output.with_name(path.name))
 
 
 def _difference(network: nn.Module, exported: Exported, images: Tensor) -> float:
@@ -94,6 +127,7 @@ def _traced(trained: Trained, shape: tuple[int, ...]) -> Any:
 
 
 def _to_onnx(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
+    import onnx_ir
     import onnxruntime
 
     names = {"input_names": ["images"], "output_names": ["logits"]}
@@ -104,7 +138,8 @@ def _to_onnx(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
     for node in graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     converted.model.metadata_props.update(metadata)
-    converted.save(path, external_data=False)
+    fits = sum(value.const_value.nbytes for value in graph.initializers.values()) <= ONNX_FILE_BYTES
+    onnx_ir.save(converted.model, path, external_data=None if fits else _weights_beside(path).name)
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
 
@@ -112,16 +147,17 @@ def _to_onnx(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
 def _to_pt2(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
-    with path.open("wb+") as file:
-        torch.export.save(program, file, extra_files=metadata)
-        file.seek(0)
+    torch.export.save(program, memory := io.BytesIO(), extra_files=metadata)  # torch's own writer hides a full disk
+    path.write_bytes(memory.getbuffer())
+    with path.open("rb") as file:
         return torch.export.load(file).module()
 
 
 def _to_safetensors(trained: Trained, path: Path, metadata: dict[str, str]) -> Exported:
-    from safetensors.torch import load_file, save_file
+    from safetensors.torch import load_file, save
 
-    save_file({key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}, path, metadata)
+    state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
+    path.write_bytes(save(state, metadata))
     network = trained.card.architecture.build()
     network.load_state_dict(load_file(path))
-    return network.eval()
+    return lambda images: network.eval()(images) / trained.card.temperature

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cropmill.data.dataset import Dataset, read_splits
+from cropmill.data.dataset import Dataset
 from cropmill.data.survey import Survey, survey
 from cropmill.data.threads import usable_cores
+from cropmill.output import claim_outputs, given_path
 from cropmill.pages.pictures import thumbnail
 from cropmill.pages.render import write_page
 from cropmill.plugins import findable
@@ -16,20 +17,24 @@ from cropmill.runs.folder import shown
 from cropmill.runs.job import Job
 from cropmill.settings import Settings
 from cropmill.terminal import complain, facts, say, table
-from cropmill.training.inputs import source_of
+from cropmill.training.inputs import files_read, listed_dataset, source_of, with_policy
 
 IN_TERMINAL, PICTURED, CLASS_PICTURES = 20, 100, 1200
 
 
 def run(jobs: Sequence[Job]) -> int:
-    return max(map(_inspect, jobs))
+    outputs = [given_path(job.config["output"] or Path(job.path, "inspect.html")) for job in jobs]
+    claim_outputs(outputs, overwrite=True, inputs=[])  # no two alike; the rest waits until the inputs are known
+    return max(map(_inspect, jobs, outputs))
 
 
-def _inspect(job: Job) -> int:
+def _inspect(job: Job, output: Path) -> int:
     data = Settings.of(job.config).data
+    threads = data.threads or usable_cores()
     with findable(job.config, job.config_dir):
-        dataset = read_splits(source_of(data), data.classes)
-    found = survey(dataset, data.threads or usable_cores())
+        dataset = with_policy(listed_dataset(data, source_of(data)), data, threads)
+    claim_outputs([output], job.config["overwrite"], files_read(data, dataset))
+    found = survey(dataset, threads)
     counts = {name: split.class_counts for name, split in dataset.splits.items()}
     classes: list[Any] = [(name, *(int(own[n]) for own in counts.values())) for n, name in enumerate(dataset.classes)]
     overview = _overview(dataset, found)
@@ -47,7 +52,6 @@ def _inspect(job: Job) -> int:
         *_first([f"duplicates: {' = '.join(_names(dataset, group))}" for group in found.repeats]),
     ]
     say("\n".join(problems) or "No unreadable files, and no duplicates.")
-    output = Path(str(job.config["output"] or Path(job.path, "inspect.html")))
     _write_page(output, dataset, found, overview, classes)
     say(f"\nPage: {shown(output)}")
     if fatal:

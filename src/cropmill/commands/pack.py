@@ -1,42 +1,53 @@
 """`cropmill pack`."""
 
+import re
 import shlex
 import time
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from pydantic import Field
 
+from cropmill import manifest
 from cropmill.arguments import Side, checked_value
-from cropmill.data.dataset import divided, read_splits, without_damage
+from cropmill.data.division import thinned
 from cropmill.data.packing import write_pack
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.output import write_text
+from cropmill.output import claim_outputs, given_path, write_text
 from cropmill.plugins import findable
 from cropmill.runs.job import Job
 from cropmill.settings import Settings
 from cropmill.terminal import say
-from cropmill.training.inputs import source_of
+from cropmill.training.inputs import read_dataset
 
-REMEMBERED = ("batch_size", "image_size", "val_fraction", "flip", "recipe")
+PACK_FILES = re.compile(r"pack\.json|skipped\.txt|(train|val|test)-\w+\.arrow")
 
 
 def run(jobs: Sequence[Job]) -> int:
     if len(jobs) > 1:
         raise UserError("pack writes one folder. Run it once for each dataset.")
     job, started = jobs[0], time.perf_counter()
-    data, output = Settings.of(job.config).data, Path(str(job.config["output"])).expanduser()
+    data, output = Settings.of(job.config).data, given_path(job.config["output"])
     max_side = checked_value(Side | None, job.config["max_side"], "max_side")
     quality = checked_value(Annotated[int, Field(ge=1, le=100)] | None, job.config["quality"], "quality")
     threads = data.threads or usable_cores()
+    is_pack = (output / manifest.NAME).is_file()
+    if output.exists() and not is_pack and (output.is_file() or any(output.iterdir())):
+        raise UserError(f"{output} already exists, and isn't a pack. Choose another output.")
+    claim_outputs([output / manifest.NAME], job.config["overwrite"], [data.root / manifest.NAME])
+    if is_pack and (others := [path.name for path in output.iterdir() if not PACK_FILES.fullmatch(path.name)]):
+        raise UserError(
+            f"{output} holds {others[0]}, which would be lost with the old pack. Move it, or choose another output."
+        )
     with findable(job.config, job.config_dir):
-        dataset = without_damage(read_splits(source_of(data), data.classes), data.on_error, threads)
-    dataset = divided(dataset, 0, data.split_seed, data.stride, data.fraction)  # the hold-out is drawn when training
-    write_pack(
-        dataset, output.absolute(), {key: job.config["data"][key] for key in REMEMBERED}, max_side, quality, threads
-    )
+        dataset = read_dataset(data, threads)
+    if dataset.train:  # the hold-out is drawn when training
+        dataset = replace(dataset, train=thinned(dataset.train, data.stride, data.fraction, data.split_seed))
+    settings = {key: job.config["data"][key] for key in manifest.REMEMBERED} | asdict(dataset.pixels)
+    settings["channels"] = data.channels or (1 if dataset.first.channels == 1 else None)
+    write_pack(dataset, output.absolute(), settings, max_side, quality, threads)
 
     for line in dataset.remarks():
         say(line)

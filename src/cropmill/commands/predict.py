@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,22 +13,25 @@ from rich.progress import MofNCompleteColumn
 from cropmill.arguments import Count, checked_value
 from cropmill.data.files import Files
 from cropmill.data.forgiving import Forgiving
+from cropmill.data.levels import settle_policy
 from cropmill.data.loader import Loader
 from cropmill.data.order import Order
-from cropmill.data.sources.csv import PATH_NAMES
 from cropmill.data.sources.finder import Finder
+from cropmill.data.sources.labels import PATH_NAMES
 from cropmill.data.sources.listing import Walk
+from cropmill.data.sources.split_names import split_called
 from cropmill.data.sources.table import Column, read_columns, read_text
 from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.models.parts import head_of
+from cropmill.output import claim_outputs, given_path
 from cropmill.plugins import findable
 from cropmill.progress import bar
 from cropmill.runs.folder import shown
 from cropmill.runs.job import Job
 from cropmill.runs.predictions import embedding_file, prediction, prediction_file
-from cropmill.runs.trained import Trained, scoring_batch_size
+from cropmill.runs.trained import Trained, files_of, scoring_batch_size
 from cropmill.settings import Settings
 from cropmill.terminal import complain, say
 from cropmill.training.devices import best_accelerator, keep_freed_memory
@@ -39,21 +43,25 @@ def run(jobs: Sequence[Job]) -> int:
         raise UserError("predict writes one file. To label several places, give a list: input=[a,b].")
     job = jobs[0]
     settings, config = Settings.of(job.config), job.config
-    output, top = Path(str(config["output"])).expanduser(), checked_value(Count, config["top"], "top")
-    if output.suffix.lower() not in (".csv", ".jsonl"):
-        raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
-    inputs = [
-        Path(str(name)).expanduser()
-        for name in (config["input"] if isinstance(config["input"], list) else [config["input"]])
-    ]
-    if output.resolve() in map(Path.resolve, inputs):
-        raise UserError(f"{output} is both input and output, and would be overwritten. Choose another output.")
+    output, top = given_path(config["output"]), checked_value(Count, config["top"], "top")
+    embeddings = given_path(config["embeddings"]) if config["embeddings"] else None
+    inputs = list(map(given_path, config["input"] if isinstance(config["input"], list) else [config["input"]]))
     paths = [path for source in inputs for path in _images_in(source)]
     if not paths:
         raise UserError(f"there are no images in {', '.join(map(str, inputs))}. Check input.")
+    if output.suffix.lower() not in (".csv", ".jsonl"):
+        raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
     with findable(config, job.config_dir):
         trained = Trained.for_job(job, settings)
-    photos = Forgiving(Files(Path.cwd(), paths))
+    read = [*(path for path in inputs if path.is_file()), *files_of(config["ckpt"]), *_label_tables(trained)]
+    claim_outputs([output, *filter(None, [embeddings])], config["overwrite"], chain[str | Path](read, paths))
+    files = Files(Path.cwd(), paths)
+    threads = settings.data.threads or usable_cores()
+    for note in settle_policy(
+        [Split(files, np.zeros(len(paths)), ["unknown"])], trained.card.preprocessing.pixels, threads
+    )[1]:
+        say(f"note: {note}")
+    photos = Forgiving(files)
     _predict(job, settings, trained, photos, paths, output, top)
 
     for error in photos.errors.values():
@@ -64,6 +72,13 @@ def run(jobs: Sequence[Job]) -> int:
         + (f"; {len(photos.errors):,} couldn't be read." if photos.errors else ".")
     )
     return int(not done)
+
+
+def _label_tables(trained: Trained) -> list[Path]:
+    """Those that the model learned from, which predictions must never replace."""
+    root = Path(str(trained.card.data.get("root")))
+    is_csv = str(trained.card.data.get("_target_")).endswith("sources.csv.csv")
+    return [path for path in root.glob("*.csv") if is_csv and split_called(path.stem)]
 
 
 def _images_in(source: Path) -> Iterator[str]:
@@ -108,7 +123,7 @@ def _predict(
         add = stack.enter_context(prediction_file(output))
         embedded: list[torch.Tensor] = []
         if job.config["embeddings"]:
-            add_embeddings = stack.enter_context(embedding_file(Path(str(job.config["embeddings"])).expanduser()))
+            add_embeddings = stack.enter_context(embedding_file(given_path(job.config["embeddings"])))
             head.register_forward_pre_hook(lambda _, inputs: embedded.append(inputs[0]))
         progress = stack.enter_context(bar(MofNCompleteColumn()))
         task = progress.add_task("Labelling", total=len(paths))

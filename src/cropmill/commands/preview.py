@@ -16,8 +16,9 @@ from cropmill.data.dataset import Dataset
 from cropmill.data.holdout import shuffled_by_class
 from cropmill.data.loader import Loader
 from cropmill.data.order import Order
+from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.output import atomically
+from cropmill.output import atomically, claim_outputs, given_path
 from cropmill.pages.pictures import as_pictures, thumbnail
 from cropmill.pages.sheet import Section, contact_sheet
 from cropmill.plugins import findable
@@ -27,6 +28,7 @@ from cropmill.runs.sweep import name_by_differences
 from cropmill.settings import Settings
 from cropmill.terminal import facts, say
 from cropmill.training.datamodule import ImageData
+from cropmill.training.inputs import files_read, read_dataset
 
 Few = Annotated[int, Field(ge=1, le=32)]
 
@@ -35,22 +37,29 @@ def run(jobs: Sequence[Job]) -> int:
     first = jobs[0]
     images = checked_value(Few, first.config["images"] or (6 if len(jobs) == 1 else 2), "images")
     draws = checked_value(Few, first.config["draws"], "draws")
-    output = Path(str(first.config["output"] or Path(first.sweep or first.path, "preview.png")))
+    output = given_path(first.config["output"] or Path(first.sweep or first.path, "preview.png"))
     if output.suffix.lower() not in (".png", ".jpg", ".jpeg", ".webp"):
         raise UserError(f"output is {output}, but it should end in .png, .jpg or .webp.")
     name_by_differences(jobs)
+    for key in filter(
+        lambda key: any(job.config[key] != first.config[key] for job in jobs), ("images", "draws", "output")
+    ):
+        raise UserError(f"a sweep's jobs share one sheet, so {key} can't vary. Give it one value.")
     sections = []
     for job in jobs:
         with findable(job.config, job.config_dir):
-            sections.append(_section(job, images, draws))
+            settings = Settings.of(job.config)
+            threads = settings.data.threads or usable_cores()
+            dataset = read_dataset(settings.data, threads)
+            claim_outputs([output], first.config["overwrite"], files_read(settings.data, dataset))
+            sections.append(_section(job, ImageData.of_dataset(settings, dataset, "cpu", threads), images, draws))
     with atomically(output) as temporary:
         contact_sheet(["original", *(f"draw {n + 1}" for n in range(draws)), "evaluation"], sections).save(temporary)
     say(f"Contact sheet: {shown(output)}")
     return 0
 
 
-def _section(job: Job, count: int, draws: int) -> Section:
-    data = ImageData.from_settings(Settings.of(job.config))
+def _section(job: Job, data: ImageData, count: int, draws: int) -> Section:
     settings, whole = data.settings, data.dataset.first
     in_turn = (
         row

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cropmill.errors import UserError
+from cropmill.output import claim_outputs, given_path
 from cropmill.pages.charts import Series, line_chart
 from cropmill.pages.render import write_page
 from cropmill.runs import comparison
@@ -14,21 +15,36 @@ from cropmill.runs.job import Job
 from cropmill.terminal import say
 
 DRAWN = 8  # the best runs, whose curves are drawn
+SWEEP_FILES = ("multirun.yaml", "summary.csv", "study.log", "config.yaml")
 
 
 def run(jobs: Sequence[Job]) -> int:
-    for job in jobs:
-        root = Path(str(job.config["runs"])).expanduser()
-        results = sorted(file for depth in range(4) for file in root.glob("*/" * depth + "result.json"))
-        folders = [RunFolder(file.parent) for file in results if file.with_name("config.yaml").exists()]
-        if not folders:
-            raise UserError(f"there are no runs in {root}. Set runs= to a sweep's folder, or to outputs.")
-        output = Path(str(job.config["output"] or root / "comparison.html"))
+    roots = [given_path(job.config["runs"]) for job in jobs]
+    found = list(map(_runs_in, roots))
+    outputs = [
+        given_path(job.config["output"] or root / "comparison.html") for job, root in zip(jobs, roots, strict=True)
+    ]
+    read = (
+        file
+        for folders in found
+        for folder in folders
+        for file in (*folder.files, *(folder.path.parent / name for name in SWEEP_FILES))
+    )
+    claim_outputs(outputs, jobs[0].config["overwrite"], read)
+    for root, folders, output in zip(roots, found, outputs, strict=True):
         groups = comparison.compare(folders)
         comparison.show(groups)
         _write_page(groups, root, output)
         say(f"\nPage: {shown(output)}")
     return 0
+
+
+def _runs_in(root: Path) -> list[RunFolder]:
+    results = sorted(file for depth in range(4) for file in root.glob("*/" * depth + "result.json"))
+    folders = [RunFolder(file.parent) for file in results if file.with_name("config.yaml").exists()]
+    if not folders:
+        raise UserError(f"there are no runs in {root}. Set runs= to a sweep's folder, or to outputs.")
+    return folders
 
 
 def _write_page(groups: Sequence[comparison.Group], root: Path, output: Path) -> None:

@@ -4,29 +4,37 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from cropmill.config import flattened, parse_overrides
 from cropmill.errors import UserError, closest
+from cropmill.idle import given_keys, idle_keys, no_effect, refuse_idle
+from cropmill.output import given_path
 from cropmill.plugins import refuse_untrusted
-from cropmill.runs.folder import RunFolder
+from cropmill.runs.comparison import LENGTHS
+from cropmill.runs.folder import RunFolder, shown
 from cropmill.runs.job import Job
 from cropmill.runs.sweep import job_folders, name_by_differences, run_one, run_sweep
 from cropmill.settings import Settings
 from cropmill.terminal import say
 
-EXTENDING = ("trainer.max_epochs", "trainer.max_steps", "trainer.patience")
 # These change where and how fast a run goes on, and not what it learns from.
 MAY_CHANGE = (
-    *EXTENDING, "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.precision",
+    *LENGTHS, "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.precision",
     "trainer.log_every_n_steps", "data.root", "data.mirror", "data.threads", "data.cache", "data.cache_share",
     "data.compile", "data.eval_batch_size", "model.compile", "checkpoint.", "logger.", "sweep.", "search.trials",
 )  # fmt: skip
 
 
-def resume(overrides: Sequence[str], config_dir: str | None) -> int:
+def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = False) -> int:
     changes = parse_overrides(overrides)
-    folder, trust = RunFolder(Path(str(changes.pop("resume"))).expanduser().absolute()), changes.pop("trust", [])
-    if folder.path.suffix == ".ckpt":
-        folder = RunFolder(folder.path.parent.parent)
+    folder, trust = _run_folder(given_path(changes.pop("resume")).absolute()), changes.pop("trust", [])
+    for key in [key for key in changes if key.startswith(("hydra.", "hydra/"))]:
+        if not (key.endswith(".dir") and given_path(changes.pop(key)).resolve() == folder.path.resolve()):
+            raise no_effect(
+                key,
+                f"a resumed run stays in {folder.shown}, and Hydra has no part in it. To branch off, copy the folder",
+            )
     members = job_folders(folder.path)
 
     def changed(own: RunFolder) -> Job:
@@ -37,24 +45,50 @@ def resume(overrides: Sequence[str], config_dir: str | None) -> int:
 
     def is_left(job: Job) -> bool:
         return job.folder.status != "finished" or any(
-            flattened(job.folder.config())[key] != changes[key] for key in changes.keys() & EXTENDING
+            flattened(job.folder.config())[key] != changes[key] for key in changes.keys() & LENGTHS
         )
 
-    if members and not folder.config_file.exists():
-        jobs = [changed(member) for member in members]
+    is_sweep, is_search = bool(members) and not folder.config_file.exists(), (folder.path / "study.log").exists()
+    jobs = [changed(own) for own in (members if is_sweep else [folder])]
+    words = [word for word in overrides if word.partition("=")[0].lstrip("+") in changes]
+    refuse_idle([([job.path], idle_keys("train", flattened(job.config), {}, words)) for job in jobs])
+    if only_show:
+        say("---\n".join(yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True) for job in jobs))
+        return 0
+    job = jobs[0]
+    if is_sweep:
         name_by_differences(jobs)
-        return run_sweep(folder.path, list(filter(is_left, jobs)), jobs[0].config["sweep"]["parallel"])
-    job = changed(folder)
-    if (folder.path / "study.log").exists():
+        return run_sweep(folder.path, list(filter(is_left, jobs)), job.config["sweep"]["parallel"])
+    if is_search:
         from cropmill.runs.search import Search
 
+        for key in filter(lambda key: flattened(folder.config())[key] != changes[key], changes.keys() & LENGTHS):
+            raise UserError(
+                f"{key} can't change in a search, whose trials must be comparable. Resume its best trial instead."
+            )
+        kept = [word for word in job.overrides if not changes.keys() & given_keys([word])]
+        job.config["overrides"] = kept + words  # for the trials to come
+        search = Search(job)
         job.claim()
-        return Search(job).run(changed)
+        return search.run(changed)
     if not is_left(job):
         say(f"{folder.shown} has finished. To train it for longer, add trainer.max_epochs=<more>.")
         return 0
     Settings.of(job.config)
     return run_one(job)
+
+
+def _run_folder(path: Path) -> RunFolder:
+    """A run goes on from its newest checkpoint, so that is the only one that may be named."""
+    if path.suffix != ".ckpt":
+        return RunFolder(path)
+    folder = RunFolder(path.parent.parent)
+    if path != (folder.last if folder.last.exists() else folder.best) or not path.exists():
+        raise UserError(
+            f"{shown(path)} isn't its run's newest checkpoint, and a run goes on only from that. Give resume= the "
+            f"run's folder, or start a new run from these weights with model.init_from={shown(path)}."
+        )
+    return folder
 
 
 def stored_job(folder: RunFolder, trust: Sequence[str], config_dir: str | None, sweep: str | None) -> Job:
@@ -73,9 +107,9 @@ def _change(job: Job, changes: dict[str, Any]) -> None:
     for key, value in changes.items():
         if key == "logger":
             key, config["choices"]["logger"] = "logger.name", value
-        if key not in stored and not key.startswith("hydra."):
+        if key not in stored:
             raise UserError(f"there is no setting '{key}'{closest(key, stored)}. --help lists them all.")
-        if key.startswith("hydra.") or stored[key] == value:
+        if stored[key] == value:
             continue
         if not any(key == name or (name.endswith(".") and key.startswith(name)) for name in MAY_CHANGE):
             raise UserError(
@@ -83,7 +117,7 @@ def _change(job: Job, changes: dict[str, Any]) -> None:
                 f"or start a new run from these weights with model.init_from={job.folder.shown}."
             )
         group, name = key.split(".", 1)
-        config[group][name] = str(Path(str(value)).expanduser().absolute()) if key == "data.root" else value
+        config[group][name] = str(given_path(value).absolute()) if key == "data.root" else value
     # Whichever of the two ends was given is the end that the user means.
     for given, other in ("max_epochs", "max_steps"), ("max_steps", "max_epochs"):
         if (

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from cropmill.arguments import Count, checked_value
 from cropmill.commands.resume import stored_job
 from cropmill.errors import UserError
 from cropmill.extras import require
+from cropmill.idle import no_effect
+from cropmill.output import without_passwords
 from cropmill.plugins import outside_modules
 from cropmill.ranks import outside_launch
 from cropmill.runs.job import Job
 from cropmill.runs.naming import was_restarted
-from cropmill.runs.sweep import name_by_differences, run_one, run_sweep
+from cropmill.runs.sweep import job_folders, name_by_differences, run_one, run_sweep
 from cropmill.settings import Settings
 
 
@@ -29,22 +32,30 @@ def run(jobs: Sequence[Job]) -> int:
     if first.config.get("search"):
         return _search(jobs)
     if not first.sweep:
+        if parallel > 1 and first.was_given("sweep.parallel"):
+            raise no_effect("sweep.parallel", "there is only one job. For a sweep, add -m")
         return run_one(_claimed(first))
     name_by_differences(jobs)
     for job in jobs:
         job.refuse_if_occupied()
+    _refuse_if_occupied(Path(first.sweep), jobs)
     for job in jobs:
         job.claim()
     return run_sweep(Path(first.sweep), jobs, parallel)
 
 
+def _refuse_if_occupied(sweep: Path, jobs: Sequence[Job]) -> None:
+    if len({job.path for job in jobs}) < len(jobs):
+        raise UserError("several jobs would have the same folder. Put ${hydra.job.num} in hydra.sweep.subdir.")
+    if (sweep / "summary.csv").exists() and not job_folders(sweep):
+        raise UserError(f"{sweep} already holds a summary.csv, which this would replace. Choose another folder.")
+
+
 def run_for_plugin(job: Job) -> float | None:
     """The task of a Hydra launcher or sweeper, which wants an exception on failure, and a figure to optimise."""
-    if job.command not in ("train", "evaluate"):
-        raise UserError(f"`cropmill {job.command}` runs on this machine. Leave out hydra/launcher and hydra/sweeper.")
     if run_one(_claimed(job)):
         raise UserError(f"the job in {job.folder.shown} didn't finish.")
-    return (job.folder.result.get("val") or {}).get("top1")
+    return job.best_top1
 
 
 def _claimed(job: Job) -> Job:
@@ -52,9 +63,15 @@ def _claimed(job: Job) -> Job:
     Settings.of(job.config)
     scheduled_as = os.environ.get("SUBMITIT_LOCAL_JOB_ID")
     is_own = job.folder.config_file.exists() and job.folder.config().get("scheduled_as") == scheduled_as
-    if is_own and (was_restarted() or scheduled_as) and job.folder.config()["overrides"] == job.overrides:
+    if (
+        is_own
+        and (was_restarted() or scheduled_as)
+        and job.folder.config()["overrides"] == list(map(without_passwords, job.overrides))
+    ):
         trust = [*job.config["trust"], *outside_modules(job.config)]
-        return stored_job(job.folder, trust, job.config_dir, job.sweep)
+        stored = stored_job(job.folder, trust, job.config_dir, job.sweep)
+        stored.config["data"]["mirror"] = job.config["data"]["mirror"]  # with its password
+        return replace(stored, env=job.env, hooks=job.hooks)
     job.refuse_if_occupied()
     job.config |= {"scheduled_as": scheduled_as} if scheduled_as else {}
     job.claim()
@@ -71,10 +88,12 @@ def _search(jobs: Sequence[Job]) -> int:
             "a search chooses its own jobs. Put the values to try in search.space, and not on the command line."
         )
     Settings.of(job.config)
-    if job.sweep:
-        Path(job.path).rmdir()
-        job.path = job.sweep
+    job.path = job.sweep or job.path
     job.refuse_if_occupied()
+    _refuse_if_occupied(Path(job.path), [job])
     search = Search(job)
     job.claim()
-    return search.run(lambda folder: stored_job(folder, [], job.config_dir, job.path))
+    job.hooks.start()
+    status = search.run(lambda folder: replace(stored_job(folder, [], job.config_dir, job.path), env=job.env))
+    job.hooks.end(UserError(f"the search in {job.folder.shown} didn't finish.") if status else None)
+    return status

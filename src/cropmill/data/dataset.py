@@ -1,14 +1,19 @@
-"""A source's splits made ready for training: one list of classes, readable files, a hold-out and a subset."""
+"""A source's splits made ready for training: one list of classes, and readable files that are each listed once."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from cropmill.data.holdout import hold_out, stratified_share
+from cropmill.augment.pixel_policy import PixelPolicy
+from cropmill.data.files import Files
 from cropmill.data.photos import Photos, UnreadableError, to_bytes
-from cropmill.data.split import Split, composed
+from cropmill.data.provenance import Provenance
+from cropmill.data.split import Split, class_name
 from cropmill.data.threads import in_parallel
 from cropmill.errors import UserError, closest, some
 from cropmill.progress import tracked
@@ -26,6 +31,8 @@ class Dataset:
     test: Split | None
     notes: Sequence[str] = ()
     skipped: Sequence[UnreadableError] = ()
+    pixels: PixelPolicy = field(default_factory=PixelPolicy)
+    provenance: Provenance | None = None
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -38,6 +45,12 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         return list(self.first.classes)
+
+    def files(self) -> Iterator[str | Path]:
+        """Those that it is read from, as far as its splits tell."""
+        for split in self.splits.values():
+            yield from split.tables
+            yield from map(split.images.name, range(len(split.images))) if isinstance(split.images, Files) else ()
 
     @property
     def skipped_list(self) -> str:
@@ -53,7 +66,7 @@ class Dataset:
 def read_splits(source: Source, chosen_classes: Sequence[str] | None = None) -> Dataset:
     """The source's own splits, labelled by the first one's classes."""
     found = {name: split for name in SPLITS if (split := source(name)) is not None}
-    notes = [note for split in found.values() for note in split.notes]
+    notes = list(dict.fromkeys(note for split in found.values() for note in split.notes))
     splits = {name: split for name, split in found.items() if len(split)}
     if not splits or ("train" in found and "train" not in splits):
         where = next((split.origin for split in found.values()), "data.root")
@@ -68,11 +81,11 @@ def read_splits(source: Source, chosen_classes: Sequence[str] | None = None) -> 
     labelled = {name: split.relabelled(classes) for name, split in splits.items()}
     if not next(iter(labelled.values())):
         raise UserError(f"{first.origin} has no images of the classes in data.classes. Choose others.")
-    return Dataset(**{name: labelled.get(name) or None for name in SPLITS}, notes=notes, skipped=())
+    return Dataset(**{name: labelled.get(name) or None for name in SPLITS}, notes=notes)  # type: ignore[arg-type]
 
 
 def _chosen(split: Split, names: Sequence[str]) -> list[str]:
-    wanted = {composed(name) for name in names}
+    wanted = set(map(class_name, names))
     for name in sorted(wanted - set(split.classes)):
         raise UserError(f"data.classes has '{name}', which {split.origin} lacks{closest(name, split.classes)}.")
     return [name for name in split.classes if name in wanted]
@@ -117,23 +130,53 @@ def without_damage(dataset: Dataset, on_error: Literal["raise", "skip"], threads
         elif damaged:
             first, *others = damaged.values()
             also = f" Also unreadable: {some([error.name for error in others])}." if others else ""
-            remedy = " data.on_error=skip trains without such files." if name == "train" else ""
+            can_skip = name == "train" and len(damaged) < len(split)
+            remedy = " data.on_error=skip trains without such files." if can_skip else ""
             remedy = " Evaluation never skips an image." if name != "train" and on_error == "skip" else remedy
             raise UserError(f"{first}{also}{remedy}")
     return dataset
 
 
-def divided(dataset: Dataset, val_fraction: float, seed: int, stride: int, fraction: float) -> Dataset:
-    """Hold out validation images if there are none, and then thin out the training images."""
-    train, val = dataset.train, dataset.val
-    if train is None:
-        return dataset
-    if val is None and val_fraction:
-        train, val = hold_out(train, val_fraction, seed)
-    train = train.only(train.rows[::stride])
-    if fraction < 1:
-        train = stratified_share(train, fraction, seed)
-    return replace(dataset, train=train, val=val or None)
+def refuse_respelled_classes(split: Split) -> None:
+    """'Cat' beside 'cat', or '1' beside '1.0', is nearly always one class. 'A' beside 'a' is two."""
+    seen: dict[str, str] = {}
+    for name in split.classes:
+        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold() if len(name) > 2 else name)
+        if seen.setdefault(key, name) != name:
+            raise UserError(
+                f"{split.origin} has both the class '{seen[key]}' and the class '{name}'. Spell it one way or, if they "
+                "really differ, list all the classes in data.classes."
+            )
+
+
+def without_repeats(split: Split) -> Split:
+    """A file that is listed twice counts once. One with two labels is refused."""
+    if not isinstance(split.images, Files):
+        return split
+    _, firsts, numbers = np.unique(split.images.path_hashes[split.rows], return_index=True, return_inverse=True)
+    labels = split.labels[split.rows]
+    for place in np.flatnonzero(labels != labels[firsts[numbers]])[:1]:
+        raise UserError(
+            f"{split.origin} labels {split.images.name(split.rows[place])} both "
+            f"'{split.classes[labels[firsts[numbers[place]]]]}' and '{split.classes[labels[place]]}'. Keep one row for "
+            "each image: several labels for one image (data.multi_label) aren't supported yet."
+        )
+    if len(firsts) == len(split):
+        return split
+    note = f"{split.origin}: {len(split) - len(firsts):,} row(s) repeat an earlier one, and count once"
+    return replace(split, rows=split.rows[np.sort(firsts)], notes=[*split.notes, note])
+
+
+def refuse_shared_files(splits: Mapping[str, Split]) -> None:
+    """Tables whose images have the same names in different folders can both lead to one folder."""
+    listed = [(name, split, split.images) for name, split in splits.items() if isinstance(split.images, Files)]
+    for (first_name, first, theirs), (name, split, files) in combinations(listed, 2):
+        for row in split.rows[np.isin(files.path_hashes[split.rows], theirs.path_hashes[first.rows])][:1]:
+            raise UserError(
+                f"{first.origin} and {split.origin} both lead to {files.name(row)}, and no image may be in two splits. "
+                "Remove it from one or, if each split has its own folder, name those: "
+                f"'data.image_folder={{{first_name}:<folder>,{name}:<folder>}}'."
+            )
 
 
 def measure_statistics(split: Split, gray: bool, threads: int) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from cropmill.errors import UserError
+from cropmill.output import without_passwords
 from cropmill.progress import ByteBar
 
 TIMEOUT = 30  # seconds without a byte
@@ -77,6 +78,7 @@ def _download(url: str, remote: Remote, stage: Path, target: Path) -> None:
     import requests
 
     pooch.get_logger().setLevel(logging.WARNING)
+    shown = without_passwords(url)  # the libraries' errors have it whole, so they aren't passed on
     by_hand = f"put {remote.name}, from {remote.url}, in {target.parent.absolute()}"
     try:
         with ByteBar(f"Downloading {remote.name}") as bar:
@@ -89,11 +91,11 @@ def _download(url: str, remote: Remote, stage: Path, target: Path) -> None:
             reason = "it was cut off"
         else:
             reason = "it timed out" if "timed out" in str(error) else "there is no connection"
-        raise UserError(f"cannot download {url}: {reason}. Try again, set data.mirror, or {by_hand}.") from error
-    except ValueError as error:
+        raise UserError(f"cannot download {shown}: {reason}. Try again, set data.mirror, or {by_hand}.") from None
+    except ValueError:
         raise UserError(
-            f"the download of {url} has the wrong checksum. Try again, change data.mirror, or {by_hand}."
-        ) from error
+            f"the download of {shown} has the wrong checksum. Try again, change data.mirror, or {by_hand}."
+        ) from None
     file.replace(target)
 
 

@@ -3,13 +3,22 @@
 import io
 import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from cropmill.augment.random import Array
 from cropmill.data.encoded import EncodedPhotos
+
+
+def _stamp(path: str | Path, *more: object) -> int:
+    """The change time is there because a program can set the modification time back, and can't set that."""
+    status = os.stat(path)  # noqa: PTH116
+    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, *more
+    return xxh3_64_intdigest(os.fsencode(f"{path}{facts}"))
 
 
 class Names:
@@ -38,11 +47,22 @@ class Files(EncodedPhotos):
     def name(self, index: int) -> str:
         return os.path.join(self._root, self._paths[index])  # noqa: PTH118 (pathlib costs more than opening the file)
 
+    @cached_property
+    def path_hashes(self) -> Array:
+        """Equal for two entries, here or in another list, that have the same path."""
+        return np.fromiter((hash(os.path.normpath(self.name(n))) for n in range(len(self))), np.int64, len(self))
+
     def open(self, index: int) -> BinaryIO:
         return io.FileIO(self.name(index))
 
     def byte_count(self, index: int) -> int:
         return os.stat(self.name(index)).st_size  # noqa: PTH116
+
+    def stamp(self, index: int) -> int:
+        try:
+            return _stamp(self.name(index))
+        except OSError as error:
+            raise self._unreadable(index, error) from error
 
 
 class ArchiveMembers(EncodedPhotos):
@@ -62,3 +82,6 @@ class ArchiveMembers(EncodedPhotos):
 
     def byte_count(self, index: int) -> int:
         return int(self._spans[index, 1])
+
+    def stamp(self, index: int) -> int:
+        return _stamp(self._archive, *self._spans[index].tolist())

@@ -1,12 +1,8 @@
 """Seeded, stratified choices of images."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-
 import numpy as np
 
 from cropmill.augment.random import Array, keys_of, mix
-from cropmill.data.photos import Photos
 from cropmill.data.split import Split
 
 
@@ -35,48 +31,51 @@ def stratified_share(split: Split, fraction: float, seed: int) -> Split:
     return split.only(np.sort(np.concatenate([rows[:quota] for rows, quota in zip(by_class, quotas, strict=True)])))
 
 
-class _Twins:
-    """Finds the files that are byte-identical to a given one, and reads only those that could be."""
-
-    def __init__(self, photos: Photos, rows: Sequence[int]) -> None:
-        self._photos, self._rows = photos, rows
-        self._groups: dict[tuple[object, ...], dict[object, list[int]]] = {}
-
-    def of(self, row: int) -> Sequence[int]:
-        group: Sequence[int] = self._rows
-        path: tuple[object, ...] = ()
-        while len(group) > 1 and len(path) < 3:
-            if path not in self._groups:
-                self._groups[path] = defaultdict(list)
-                for member in group:
-                    self._groups[path][self._photos.identity(member, len(path))].append(member)
-            identity = self._photos.identity(row, len(path))
-            group, path = self._groups[path][identity], (*path, identity)
-        return group
+def every_nth(split: Split, stride: int) -> Split:
+    """Counted through one class after another, so that the order of a table can't favour a class or lose one."""
+    rows = split.rows[split.labels[split.rows].argsort(kind="stable")]
+    kept = rows[::stride]
+    labels, firsts = np.unique(split.labels[rows], return_index=True)
+    return split.only(np.union1d(kept, rows[firsts[~np.isin(labels, split.labels[kept])]]))
 
 
-def hold_out(split: Split, fraction: float, seed: int) -> tuple[Split, Split]:
-    """The rest, and about `fraction` of each class. Identical files stay together, and each class keeps an image."""
+def hold_out(
+    split: Split, fraction: float, seed: int, groups: Array | None = None, barred: Array | None = None
+) -> tuple[Split, Split]:
+    """The rest, and about `fraction` of each class. Each class keeps an image.
+
+    `groups` has a number for each image in use, and a group stays together. `barred` images are never held out.
+    """
     counts = split.class_counts
     quotas = _quotas(counts, fraction, np.maximum(counts - 1, 0))
-    by_class = shuffled_by_class(split, keys_of(3, seed))
-    held = np.zeros(len(split.labels), bool)
-    if isinstance(split.images, Photos):
-        twins, taken = _Twins(split.images, split.rows.tolist()), np.zeros_like(counts)
-        seen = np.zeros_like(held)
-        for label, rows in enumerate(by_class):
-            for row in rows.tolist():
-                if taken[label] >= quotas[label]:
-                    break
-                if seen[row]:
-                    continue
-                group = twins.of(row)
-                seen[group] = True
-                labels, adds = np.unique(split.labels[group], return_counts=True)
-                if (taken[labels] + adds < counts[labels]).all():
-                    held[group] = True
-                    taken[labels] += adds
-    else:
-        for rows, quota in zip(by_class, quotas, strict=True):
-            held[rows[:quota]] = True
+    held, decided = np.zeros((2, len(split.labels)), bool)
+    if barred is not None:
+        decided[split.rows[barred]] = True
+    together, taken = _together(split.rows, groups), np.zeros_like(counts)
+    for label, rows in enumerate(shuffled_by_class(split, keys_of(3, seed))):
+        for row in rows.tolist():
+            if taken[label] >= quotas[label]:
+                break
+            if decided[row]:
+                continue
+            if (group := together.get(row)) is None:
+                held[row] = True
+                taken[label] += 1
+                continue
+            decided[group] = True
+            labels, adds = np.unique(split.labels[group], return_counts=True)
+            if (taken[labels] + adds < counts[labels]).all():
+                held[group] = True
+                taken[labels] += adds
     return split.only(split.rows[~held[split.rows]]), split.only(np.flatnonzero(held))
+
+
+def _together(rows: Array, groups: Array | None) -> dict[int, Array]:
+    """For each row that shares its group, all of that group's rows."""
+    if groups is None:
+        return {}
+    _, numbers, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shared = np.flatnonzero(sizes[numbers] > 1)
+    shared = shared[numbers[shared].argsort(kind="stable")]
+    each = np.split(rows[shared], np.flatnonzero(np.diff(numbers[shared])) + 1)
+    return {row: group for group in each for row in group.tolist()}

@@ -11,6 +11,7 @@ from cropmill.augment.random import Array
 
 SEQUENTIAL, PROGRESSIVE = (0xC0, 0xC1), 0xC2  # frame markers (ITU T.81, table B.1)
 SCAN, APP1 = 0xDA, 0xE1
+XMP = b"http://ns.adobe.com/xap/1.0/\0"
 END = b"\xff\xd9"
 KEPT_SCRATCH = 1 << 25  # words; a larger buffer is let go after use
 
@@ -25,13 +26,14 @@ class Header(NamedTuple):
     one_pass: bool  # all of each row comes before the next, so decoding can stop early
     sampling: tuple[int, int]  # luma samples to a chroma sample, down and across
     exif: bytes
+    xmp: bytes
 
 
 def parse(data: bytes | bytearray | memoryview) -> Header | None:
     """The header of an 8-bit gray or colour JPEG. Anything else, or anything odd, is None and left to Pillow."""
     if data[:2] != b"\xff\xd8":
         return None
-    at, frame, exif = 2, 0, b""
+    at, frame, exif, xmp = 2, 0, b"", b""
     try:
         while True:
             prefix, marker, length = struct.unpack_from(">BBH", data, at)
@@ -43,6 +45,8 @@ def parse(data: bytes | bytearray | memoryview) -> Header | None:
                 frame = at
             elif marker == APP1 and not exif and data[at + 4 : at + 10] == b"Exif\0\0":
                 exif = bytes(data[at + 4 : at + 2 + length])
+            elif marker == APP1 and data[at + 4 : at + 4 + len(XMP)] == XMP:
+                xmp = bytes(data[at + 4 : at + 2 + length])
             at += 2 + length
         kind, bits, height, width, components, sampling = struct.unpack_from(">xB2xBHHBxB", data, frame)
         one_pass = kind in SEQUENTIAL and data[at + 4] == components
@@ -50,7 +54,7 @@ def parse(data: bytes | bytearray | memoryview) -> Header | None:
         return None
     if not (frame and bits == 8 and components in (1, 3) and height and width):
         return None
-    return Header(height, width, frame + 5, at + 2 + length, one_pass, (sampling & 15, sampling >> 4), exif)
+    return Header(height, width, frame + 5, at + 2 + length, one_pass, (sampling & 15, sampling >> 4), exif, xmp)
 
 
 def scratch(purpose: str, words: int) -> Array:

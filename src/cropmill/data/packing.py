@@ -12,14 +12,15 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from cropmill import manifest
+from cropmill.data.contents import contents_of
 from cropmill.data.dataset import Dataset
 from cropmill.data.download import staging
+from cropmill.data.encoded import EncodedPhotos
 from cropmill.data.photos import Photos
 from cropmill.data.split import Split
 from cropmill.data.threads import in_parallel
 from cropmill.data.tiles import Layout
 from cropmill.data.transcode import Record, record_of
-from cropmill.errors import UserError
 from cropmill.output import sync, write_json
 from cropmill.progress import tracked
 
@@ -32,25 +33,27 @@ NUMBERS = ("label", "height", "width", "orientation", *Layout._fields)
 def write_pack(
     dataset: Dataset, output: Path, settings: Mapping[str, Any], max_side: int | None, quality: int | None, threads: int
 ) -> None:
-    """`output` appears only when the pack is whole."""
+    """`output` appears only when the pack is whole. It may be an empty folder, or a pack, which is replaced."""
     with staging(output) as stage:
-        if output.exists() and (output.is_file() or any(output.iterdir())):
-            raise UserError(f"{output} already exists. Choose another output, or delete it first.")
         folder = stage / "pack"
         folder.mkdir()
+        fixed: dict[str, Any] = {}
         splits = {
-            name: _write_split(name, split, folder, max_side, quality, threads)
+            name: _write_split(name, split, folder, max_side, quality, threads, fixed)
             for name, split in dataset.splits.items()
         }
         about = {"version": manifest.VERSION, "classes": dataset.classes, "max_side": max_side, "quality": quality}
-        plain = json.loads(json.dumps(about | {"settings": settings, "splits": splits}))
+        plain = json.loads(json.dumps(about | {"settings": settings, "fixed": fixed, "splits": splits}))
         write_json(folder / manifest.NAME, plain | {"checksum": manifest.checksum(plain)})
+        if (output / manifest.NAME).exists():
+            output.replace(stage / "replaced")
         folder.replace(output)
 
 
 def _write_split(
-    name: str, split: Split, folder: Path, max_side: int | None, quality: int | None, threads: int
+    name: str, split: Split, folder: Path, max_side: int | None, quality: int | None, threads: int, fixed: dict
 ) -> dict[str, Any]:
+    """`fixed` gathers the parts of the pixel policy that have gone into the records, and so can't be changed."""
     rows, images, photos = split.rows.tolist(), split.images, split.photos
     is_raw = not isinstance(images, Photos) and quality is None and max(images.shape[1:3]) <= (max_side or np.inf)
     if is_raw:
@@ -64,6 +67,8 @@ def _write_split(
         for place, record in enumerate(tracked(records, len(rows), f"Packing {name}")):
             numbers[place] = split.labels[rows[place]], record.height, record.width, record.orientation, *record.layout
             hashes[place] = xxh3_64_intdigest(record.data)
+            if isinstance(photos, EncodedPhotos):
+                fixed.update(photos.fixed_by(photos.traits(rows[place]), record.is_converted))
             waiting.append(record.data)
             size += len(record.data)
             if size >= BATCH_BYTES or place == len(rows) - 1:
@@ -75,7 +80,8 @@ def _write_split(
         files.append(folder / f"{name}-{number:04}.arrow")
         _write_arrow(files[-1], RECORDS, chain([first], islice(remaining, BATCHES_A_FILE - 1)))
     names = pa.array([_short_name(photos.name(row)) for row in rows], pa.large_string())
-    index = pa.record_batch({"name": names, "xxh3": hashes} | dict(zip(NUMBERS, numbers.T, strict=True)))
+    columns = {"name": names, "xxh3": hashes, "digest": contents_of(split, threads, signed=False).digests}
+    index = pa.record_batch(columns | dict(zip(NUMBERS, numbers.T, strict=True)))
     index_file = folder / f"{name}-index.arrow"
     _write_arrow(index_file, index.schema, iter([index]), "zstd")
     return {

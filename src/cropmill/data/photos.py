@@ -1,10 +1,13 @@
 """Images that are read one at a time, and only in part."""
 
 from abc import ABC, abstractmethod
+from enum import IntFlag
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
+from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
 from cropmill.errors import UserError
 
@@ -27,6 +30,14 @@ class Patch(NamedTuple):
         return self.words[top - self.top : bottom - self.top, left - self.left : right - self.left]
 
 
+class Trait(IntFlag):
+    """What makes an image's pixels depend on the policy."""
+
+    TURNED = 1
+    DEEP = 2  # more than 8 bits, or signed
+    TRANSPARENT = 4
+
+
 class UnreadableError(UserError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"cannot read {name}: {reason}. Replace or remove it.")
@@ -38,6 +49,9 @@ class UnreadableError(UserError):
 
 
 class Photos(ABC):
+    encoding = ""  # tells apart sets of images that have the same digests but not the same pixels
+    common_size: tuple[int, int] | None = None  # of all the images, where that is known without reading them
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -60,9 +74,16 @@ class Photos(ABC):
         """Raise UnreadableError for what damage can be found cheaply."""
         self.size(index)
 
-    def identity(self, index: int, depth: int) -> object:
-        """A value that identical files share. Depths 0, 1 and 2 cost more and more, and 2 is decisive."""
-        return index
+    def adopt(self, policy: PixelPolicy) -> None:  # noqa: B027 (only files need one)
+        """Decode by this policy from now on."""
+
+    def digest(self, index: int) -> int:
+        """A 64-bit hash of the image's content."""
+        return xxh3_64_intdigest((self.whole(index) & 0xFFFFFF).tobytes())
+
+    def stamp(self, index: int) -> int:
+        """A 64-bit number that changes whenever the content does, and may be cheaper than the digest."""
+        return self.digest(index)
 
     def whole(self, index: int, shrink: int = 1) -> Array:
         return self.read(index, (0, 0, *self.size(index)), shrink).words
@@ -92,6 +113,9 @@ class ArrayPhotos(Photos):
 
     def size(self, index: int) -> tuple[int, int]:
         return self._pixels.shape[1], self._pixels.shape[2]
+
+    def digest(self, index: int) -> int:
+        return xxh3_64_intdigest(self._pixels[index].tobytes())
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
         top, left, bottom, right = box

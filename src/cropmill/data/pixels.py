@@ -1,5 +1,7 @@
-"""The one policy for turning a file into RGB: upright, 8 bits, and over white where it is transparent."""
+"""From what Pillow reads to upright, opaque, 8-bit RGB."""
 
+import io
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,12 +9,13 @@ from functools import cache
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from cropmill.augment.random import Array
 from cropmill.data.photos import Box, Patch, to_bytes
 
 MAX_PIXELS = 300_000_000
+MAX_PNG_METADATA = 64 << 20  # bytes of one profile or text, unpacked
 # Named, because some of Pillow's other readers start programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000", "HEIF")
 
@@ -28,26 +31,34 @@ def refuse_huge(height: int, width: int) -> None:
         raise ValueError(f"it has {width:,}×{height:,} pixels, and the limit is {MAX_PIXELS // 10**6} million")
 
 
-class _OurLimit:
-    """Pillow's limit on pixels is a global, and below a phone's 200 megapixels. Ours applies while we read."""
+class _OurLimits:
+    """Pillow's limits are globals, and too low for a phone's 200 megapixels or a printer's colour profile.
+
+    Ours apply while we read.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._readers, self._theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+        self._lock, self._readers = threading.Lock(), 0
+        self._waiting: tuple[int | None, int] = MAX_PIXELS, MAX_PNG_METADATA
+
+    def _swap(self) -> None:
+        in_force = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+        (Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK), self._waiting = self._waiting, in_force
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._readers:
-                self._theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+                self._swap()
             self._readers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._readers -= 1
             if not self._readers:
-                Image.MAX_IMAGE_PIXELS = self._theirs
+                self._swap()
 
 
-_our_limit = _OurLimit()
+_our_limits = _OurLimits()
 
 
 @cache
@@ -63,7 +74,7 @@ def _formats() -> list[str]:
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[Image.Image]:
     """The image in `file`, whose content decides its format. Nothing is decoded yet."""
-    with _our_limit:
+    with _our_limits:
         try:
             image = Image.open(file, formats=_formats())
         except Image.DecompressionBombError:
@@ -73,36 +84,50 @@ def opened(file: BinaryIO) -> Iterator[Image.Image]:
             yield image
 
 
-def orientation_in(exif: bytes | None) -> int:
-    """Viewers show an image as stored when its EXIF is broken, and so do we."""
-    if not exif:
+def known_orientation(value: object) -> int:
+    return value if isinstance(value, int) and value in _TURNS else 1
+
+
+def orientation_in(info: dict) -> int:
+    """From an image's EXIF, or else its XMP. Viewers show an image as stored when that is broken, and so do we."""
+    if not any(info.values()):
         return 1
-    tags = Image.Exif()
+    carrier = Image.Image()
+    carrier.info = info
     with suppress(Exception):
-        tags.load(exif)
-        if (value := tags.get(ExifTags.Base.Orientation)) in _TURNS:
-            return int(value)
+        return known_orientation(carrier.getexif().get(ExifTags.Base.Orientation))
     return 1
 
 
-def orientation_of(image: Image.Image) -> int:
+def orientation_of(image: Image.Image, file: BinaryIO) -> int:
     """What is left to do after loading: Pillow turns a TIFF by itself."""
-    return 1 if image.format == "TIFF" else orientation_in(image.info.get("exif"))
+    if image.format == "PNG" and _has_late_orientation(file):
+        image.load()  # Pillow reads what follows the pixels only after decoding them
+    return 1 if image.format == "TIFF" else orientation_in(image.info)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):  # 16 bits of gray, or floats from 0 to 1: `convert` would clip them
-        values = np.asarray(image)
-        gray = (np.nan_to_num(values) * 255 + 0.5 if image.mode == "F" else values >> 8).clip(0, 255).astype(np.uint8)
-        if "transparency" in image.info:
-            gray[values == image.info["transparency"]] = 255
-        return Image.fromarray(gray).convert("RGB")
+def _has_late_orientation(png: BinaryIO) -> bool:
+    """Whether EXIF or XMP comes after the first chunk of pixels."""
+    png.seek(8)
+    is_late = False
+    while len(head := png.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", head)
+        keyword = png.read(min(length, 24)) if kind in (b"iTXt", b"tEXt", b"zTXt") else b""
+        if is_late and (kind == b"eXIf" or keyword.startswith((b"XML:com.adobe.xmp", b"Raw profile type exif"))):
+            return True
+        is_late |= kind == b"IDAT"
+        png.seek(length - len(keyword) + 4, io.SEEK_CUR)
+    return False
+
+
+def to_rgb(image: Image.Image, background: int | None = None) -> Image.Image:
+    """For an image of 8 bits or fewer. By default, what is transparent becomes white."""
     if not image.has_transparency_data:
         return image if image.mode == "RGB" else image.convert("RGB")
     rgba = image.convert("RGBA")
-    white = Image.new("RGB", image.size, "white")
-    white.paste(rgba, mask=rgba)
-    return white
+    flat = Image.new("RGB", image.size, (255 if background is None else background,) * 3)
+    flat.paste(rgba, mask=rgba)
+    return flat
 
 
 def words_of(image: Image.Image) -> Array:

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,10 +11,17 @@ from cropmill.augment.random import Array
 from cropmill.data.photos import ArrayPhotos, Photos
 from cropmill.errors import UserError
 
+_INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF))
+
 
 def composed(name: str) -> str:
     """One spelling for a name that macOS and other systems store differently."""
     return unicodedata.normalize("NFC", name)
+
+
+def class_name(text: str) -> str:
+    """Without the differences that can't be seen: kinds of space, spaces at the ends, and marks of no width."""
+    return " ".join(composed(text).translate(_INVISIBLE).split()) or text
 
 
 @dataclass
@@ -26,10 +34,11 @@ class Split:
     origin: str = "the data"  # names the split in messages
     notes: Sequence[str] = ()  # what was passed over, for the user to see
     rows: Array = field(default_factory=lambda: np.array(-1))  # the images in use; all, unless given
+    tables: Sequence[Path] = ()  # the files that the labels came from
 
     def __post_init__(self) -> None:
         self.labels = np.asarray(self.labels, np.int64)
-        self.classes = [composed(str(name)) for name in self.classes]
+        self.classes = [class_name(str(name)) for name in self.classes]
         if not isinstance(self.images, Photos):
             pixels = np.asarray(self.images)
             self.images = pixels = pixels[..., None] if pixels.ndim == 3 else pixels
@@ -73,6 +82,6 @@ class Split:
 
     def relabelled(self, classes: Sequence[str]) -> "Split":
         """Labels that index `classes`, matched by name. Images of other classes are left out."""
-        number = {name: label for label, name in enumerate(classes)}
+        number = {class_name(name): label for label, name in enumerate(classes)}
         labels = np.array([number.get(name, -1) for name in self.classes], np.int64)[self.labels]
         return replace(self, labels=labels, classes=classes, rows=self.rows[labels[self.rows] >= 0])

@@ -28,6 +28,7 @@ class Record(NamedTuple):
     width: int
     orientation: int = 1
     layout: Layout = WHOLE
+    is_converted: bool = False  # made from the decoded, upright, 8-bit pixels
 
 
 def record_of(photos: Photos, index: int, max_side: int | None, quality: int | None) -> Record:
@@ -49,10 +50,12 @@ def record_of(photos: Photos, index: int, max_side: int | None, quality: int | N
     if (quality or was_jpeg) and max(height, width) <= LONGEST_JPEG_SIDE:
         options = {"quality": quality or RESIZED_QUALITY}
         plain = len(simplejpeg.encode_jpeg(np.asarray(image), options["quality"], colorsubsampling="420"))
-        return _tiled_record(tiles.encode(image, (2, 2), plain, **options), height, width, 1)
+        return _tiled_record(tiles.encode(image, (2, 2), plain, **options), height, width, 1)._replace(
+            is_converted=True
+        )
     png = io.BytesIO()
     image.save(png, "PNG", compress_level=1)
-    return Record(png.getvalue(), height, width)
+    return Record(png.getvalue(), height, width, is_converted=True)
 
 
 def _tiled_record(tiled: Tiled, height: int, width: int, orientation: int) -> Record:
@@ -69,6 +72,8 @@ def _tiled_alike(file: bytes, header: jpeg.Header) -> Tiled | None:
     with pixels.opened(io.BytesIO(file)) as image:
         if image.mode != "L" and header.sampling not in ((1, 1), (1, 2), (2, 2)):
             return None
+        if image.mode == "RGB" and simplejpeg.decode_jpeg_header(file, strict=False)[2] != "YCbCr":
+            return None  # its tables are for other channels than ours
         tables = [image.quantization[component[3]] for component in image.layer]  # type: ignore[attr-defined]
         tables = tables[:2] if tables[1:2] == tables[2:] else tables
         if image.mode == "L" or header.sampling == (1, 1):

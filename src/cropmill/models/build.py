@@ -9,6 +9,7 @@ from torch import nn
 
 from cropmill.arguments import call, locate
 from cropmill.augment.normalisation import Normalisation
+from cropmill.augment.plan import CropMode
 from cropmill.errors import UserError
 
 SMALL_STEM_UP_TO = 64  # pixels
@@ -22,6 +23,7 @@ class Expected(NamedTuple):
     crop_fraction: float
     size: tuple[int, int]
     num_classes: int
+    crop_mode: CropMode = "center"
 
     @property
     def resampling(self) -> Literal["bilinear", "bicubic"]:

@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, max_pool2d, normalize, silu, unfold
 
-from cropmill.arguments import Count, checked_value
+from cropmill.arguments import Count
 from cropmill.models.whitening import principal_filters
 from cropmill.models.winograd import convolve_for_training
 
@@ -82,12 +82,9 @@ class CodebookNet(nn.Module):
     same in a mirror, and so not for digits."""
 
     def __init__(
-        self, num_classes: int, channels: int, codes: int, stride: int, width: int, stages: Stages, mirror: bool
+        self, num_classes: int, channels: int, codes: Even, stride: Count, width: Even, stages: Stages, mirror: bool
     ) -> None:
         super().__init__()
-        codes, stride = checked_value(Even, codes, "model.codes"), checked_value(Count, stride, "model.stride")
-        stages, mirror = checked_value(Stages, stages, "model.stages"), checked_value(bool, mirror, "model.mirror")
-        width = checked_value(Even, width, "model.width")
         self.codebook, self.mirror = Codebook(channels, codes, stride), mirror
         self.layers = nn.Sequential(Layer(codes, width, mirror, kernel=1))
         for stage in stages:

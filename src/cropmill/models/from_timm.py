@@ -52,7 +52,7 @@ def timm_model(
         options["drop_path_rate"] = drop_path
     try:
         network: nn.Module = timm.create_model(name, pretrained, num_classes=num_classes, in_chans=channels, **options)
-    except (TypeError, AssertionError) as error:
+    except (TypeError, AssertionError, ValueError, RuntimeError, ArithmeticError, LookupError) as error:
         raise UserError(f"timm cannot build {name} with {options}: {error}. Check the model's keys.") from error
     except OSError as error:
         raise UserError(
@@ -72,9 +72,8 @@ def _expected_input(name: str) -> Expected | None:
     if config is None:
         return None
     normalisation = Normalisation(tuple(config.mean), tuple(config.std))
-    return Expected(
-        normalisation, config.interpolation, min(config.crop_pct, 1), config.input_size[1:], config.num_classes
-    )
+    fraction, size = min(config.crop_pct, 1), config.input_size[1:]
+    return Expected(normalisation, config.interpolation, fraction, size, config.num_classes, config.crop_mode)
 
 
 timm_model.expected_input = _expected_input  # type: ignore[attr-defined]

@@ -40,7 +40,7 @@ def torchvision_model(
         options["stochastic_depth_prob"] = drop_path
     try:
         network: nn.Module = models.get_model(name, weights=None, num_classes=num_classes, **options)
-    except (TypeError, AssertionError) as error:
+    except (TypeError, AssertionError, ValueError, RuntimeError, ArithmeticError, LookupError) as error:
         raise UserError(f"torchvision cannot build {name} with {options}: {error}. Check the model's keys.") from error
     stem_name, stem = first_conv(network)
     if channels != stem.in_channels:

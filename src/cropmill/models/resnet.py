@@ -6,6 +6,7 @@ from functools import partial
 from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
+from cropmill.arguments import BelowOne, Count
 from cropmill.errors import UserError
 
 
@@ -105,8 +106,8 @@ class WideResNet(nn.Module):
         num_classes: int,
         channels: int,
         depth: int = 28,
-        widen: int = 10,
-        dropout: float = 0,
+        widen: Count = 10,
+        dropout: BelowOne = 0,
         drop_path: float = 0,
     ) -> None:
         super().__init__()

@@ -2,6 +2,8 @@
 
 from torch import Tensor, nn
 
+from cropmill.arguments import BelowOne, Count
+
 
 def _conv(inputs: int, outputs: int, *, pool: bool = False) -> nn.Sequential:
     """Pooling comes before the norm and the activation, which then have a quarter of the work."""
@@ -12,7 +14,7 @@ def _conv(inputs: int, outputs: int, *, pool: bool = False) -> nn.Sequential:
 
 class SmallCNN(nn.Module):
     def __init__(
-        self, num_classes: int, channels: int, image_size: tuple[int, int], width: int = 16, dropout: float = 0
+        self, num_classes: int, channels: int, image_size: tuple[int, int], width: Count = 16, dropout: BelowOne = 0
     ) -> None:
         super().__init__()
         self.features = nn.Sequential(

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
+
+from cropmill.arguments import Count
 
 EPSILON = 5e-4  # keeps the faintest directions from being blown up
 
@@ -35,7 +39,7 @@ class WhiteningNet(nn.Module):
         self,
         num_classes: int,
         channels: int,
-        widths: Sequence[int] = (64, 256, 256),
+        widths: Annotated[Sequence[Count], Field(min_length=1)] = (64, 256, 256),
     ) -> None:
         super().__init__()
         self.whiten = nn.Conv2d(channels, 8 * channels, 2)

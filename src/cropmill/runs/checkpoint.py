@@ -2,20 +2,27 @@
 
 import pickle
 import shutil
+import zipfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from cropmill.arguments import checked
+from cropmill.arguments import Positive, checked
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.errors import UserError
 from cropmill.models.build import Architecture
 from cropmill.output import atomically
+from cropmill.runs.migrations import card_from_format_1
 
-VERSION = 1
+VERSION = 2
 PREFIXES = {"raw": "network.", "ema": "ema.network."}
+
+
+class DamagedError(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -26,15 +33,20 @@ class Card:
     architecture: Architecture
     preprocessing: Preprocessing
     data: dict[str, Any]  # the `data` section of the run's configuration
+    images: dict[str, str] | None = None  # which it has trained on, and which were held out: a Provenance
+    temperature: Positive = 1.0  # divides the logits, so that the probabilities are calibrated
+    finetune_lr_scale: Positive = 1.0  # for a run that starts from these weights
     version: int = VERSION
 
     def to_plain(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"version": VERSION}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], path: Path) -> "Card":
         if plain.get("version", 0) > VERSION:
             raise UserError(f"{path} was written by a newer cropmill (format {plain['version']}). Upgrade cropmill.")
+        with suppress(KeyError, TypeError, AttributeError):  # what is amiss is named below
+            plain = card_from_format_1(plain) if plain["version"] == 1 else plain
         return checked(cls, plain, f"{path}'s description")
 
 
@@ -53,6 +65,9 @@ def save(checkpoint: dict[str, Any], path: Path, also: Path | None = None) -> No
 
 def load(path: Path) -> tuple[Card, dict[str, Any]]:
     try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch ignores the checksums
+                raise zipfile.BadZipFile
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         raise UserError(
@@ -60,7 +75,7 @@ def load(path: Path) -> tuple[Card, dict[str, Any]]:
             "Give a run folder, or a file from its checkpoints/."
         ) from None
     except Exception as error:
-        raise UserError(
+        raise DamagedError(
             f"{path} is damaged, or isn't a checkpoint. Copy it again, or use the run's other one."
         ) from error
     if not (isinstance(checkpoint, dict) and isinstance(checkpoint.get("cropmill"), dict)):

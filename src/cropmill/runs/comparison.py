@@ -2,16 +2,28 @@
 
 import csv
 import io
+import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
+from cropmill.config import flattened, unquoted
+from cropmill.idle import given_keys
 from cropmill.output import cell, write_text
 from cropmill.runs.folder import RunFolder
 from cropmill.terminal import percent, table
+
+# Runs that differ only in these are repeats of one setting.
+NO_SETTING = (
+    "seed", "overrides", "choices", "resume", "trust", "scheduled_as", "sweep", "search", "logger", "checkpoint",
+    "data.mirror",
+)  # fmt: skip
+LENGTHS = ("trainer.max_epochs", "trainer.max_steps", "trainer.patience")
+PATHS = ("data.root", "model.init_from", "ckpt")
+MOST_NAMED = 3  # of the resolved settings that tell two rows apart
 
 
 def differences(overrides: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -26,8 +38,13 @@ class Group:
     folders: list[RunFolder]
     results: list[dict[str, Any]]
 
+    @property
+    def finished(self) -> list[dict[str, Any]]:
+        """A run that is being extended still has its earlier scores, which aren't those of its settings."""
+        return [result for result in self.results if result.get("status") == "finished"]
+
     def values(self, split: str) -> list[float]:
-        return [result[split]["top1"] for result in self.results if result.get(split)]
+        return [result[split]["top1"] for result in self.finished if result.get(split)]
 
     def top1(self, split: str) -> tuple[float | None, float | None]:
         """The mean, and the sample standard deviation."""
@@ -36,14 +53,16 @@ class Group:
 
     def shown_top1(self, split: str) -> str:
         average, spread = self.top1(split)
-        tta = (
-            " (TTA)" if split == "test" and average is not None and self.results[0].get("tta", "none") != "none" else ""
+        tta = any(own.get("tta", "none") != "none" and (split == "test" or "split" in own) for own in self.finished)
+        return (
+            percent(average)
+            + ("" if spread is None else f" ± {100 * spread:.2f}")
+            + " (TTA)" * (tta and average is not None)
         )
-        return percent(average) + ("" if spread is None else f" ± {100 * spread:.2f}") + tta
 
     @property
     def seconds(self) -> float | None:
-        times = [result["train_seconds"] for result in self.results if result.get("train_seconds")]
+        times = [result["train_seconds"] for result in self.finished if result.get("train_seconds")]
         return mean(times) if times else None
 
     @property
@@ -52,16 +71,72 @@ class Group:
         return ", ".join(f"{statuses.count(s)} {s}" if len(statuses) > 1 else s for s in dict.fromkeys(statuses))
 
 
+def _is_setting(key: str) -> bool:
+    return key not in NO_SETTING and key.partition(".")[0] not in NO_SETTING
+
+
+class _Run:
+    """A run's resolved settings, and the images that it had."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        config, self.folder = folder.config(), folder
+        self.choices = {group: name for group, name in config["choices"].items() if group != "logger"}
+        self.settings = {key: value for key, value in flattened(config).items() if _is_setting(key)}
+        self.is_training = "ckpt" not in config
+        self.fingerprint = folder.read("run.json").get("data_fingerprint")
+        # A resume may have changed a value since it was typed.
+        typed = {key: unquoted(word) for word in config["overrides"] for key in given_keys([word]) if _is_setting(key)}
+        self.words = [
+            self.word(key) if key in self.settings and key not in PATHS else word for key, word in typed.items()
+        ]
+        if self.fingerprint:
+            self.settings["data.root"] = f"images:{self.fingerprint[:8]}"
+
+    def word(self, key: str) -> str:
+        value = self.settings.get(key)
+        return f"{key}={value if isinstance(value, str) else json.dumps(value, separators=(',', ':'))}"
+
+    def could_become(self, other: "_Run") -> bool:
+        """Until a run begins, its images are unknown and its automatic choices are still to be made."""
+        known = (key for key, value in self.settings.items() if key != "data.root" and value is not None)
+        return self.words == other.words and all(other.settings.get(key) == self.settings[key] for key in known)
+
+
 def compare(folders: Sequence[RunFolder]) -> list[Group]:
-    """Test figures never decide the order."""
-    members = defaultdict(list)
-    for folder, words in zip(folders, differences([folder.config()["overrides"] for folder in folders]), strict=True):
-        members[" ".join(word for word in words if not word.startswith("seed="))].append(folder)
-    groups = [
-        Group(name or "(the rest as shared)" if len(members) > 1 else name or "all", own, [f.result for f in own])
-        for name, own in members.items()
-    ]
-    return sorted(groups, key=lambda group: -(group.top1("val")[0] or 0))
+    """Runs are seeds of one setting if their resolved configs and their images are the same. Tests never rank them."""
+    runs, members = list(map(_Run, folders)), defaultdict[object, list[_Run]](list)
+    for run in sorted(runs, key=lambda run: not run.fingerprint):
+        key: object = json.dumps(run.settings, sort_keys=True) if run.is_training else run.folder
+        if run.is_training and not run.fingerprint:
+            key = next((key for key, (other, *_) in members.items() if run.could_become(other)), key)
+        members[key].append(run)
+    order = {folder: number for number, folder in enumerate(folders)}
+    each = [sorted((run.folder for run in own), key=order.__getitem__) for own in members.values()]
+    names = _names([own[0] for own in members.values()])
+    groups = [Group(name, own, [folder.result for folder in own]) for name, own in zip(names, each, strict=True)]
+    return sorted(groups, key=lambda group: (-(group.top1("val")[0] or 0), order[group.folders[0]]))
+
+
+def _names(runs: Sequence[_Run]) -> list[str]:
+    """The typed words that differ, any difference in length, and then what tells apart runs with the same words."""
+    if len(runs) == 1:
+        return ["all"]
+    names = differences([run.words for run in runs])
+    if all(run.choices == runs[0].choices for run in runs):  # or their lengths differ as a matter of course
+        for key in _differing(runs, LENGTHS):
+            for run, words in zip(runs, names, strict=True):
+                words += [run.word(key)] if run.settings[key] and run.word(key) not in words else []
+    alike = defaultdict(list)
+    for run, words in zip(runs, names, strict=True):
+        alike[tuple(words)].append(run)
+    for run, words in zip(runs, names, strict=True):
+        others = alike[tuple(words)]
+        words += map(run.word, _differing(others, {key: 0 for own in others for key in own.settings})[:MOST_NAMED])
+    return [" ".join(words) or "(the rest as shared)" for words in names]
+
+
+def _differing(runs: Sequence[_Run], keys: Iterable[str]) -> list[str]:
+    return [key for key in keys if any(run.settings.get(key) != runs[0].settings.get(key) for run in runs)]
 
 
 def rows_of(groups: Sequence[Group]) -> tuple[list[str], list[list[str]]]:

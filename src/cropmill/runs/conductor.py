@@ -3,7 +3,7 @@
 import math
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import pytorch_lightning
@@ -40,6 +40,11 @@ class State:
     stale: int = 0  # validations since then
 
 
+def is_done(state: State, data: ImageData) -> bool:
+    patience = data.settings.trainer.patience
+    return state.step >= data.total_steps or (patience is not None and state.stale >= patience)
+
+
 class Conductor(Callback):
     def __init__(self, module: Classifier, data: ImageData, card: Card, state: State, journal: Journal) -> None:
         self.module, self.data, self.card, self.state, self.journal = module, data, card, state, journal
@@ -54,8 +59,7 @@ class Conductor(Callback):
 
     @property
     def is_done(self) -> bool:
-        patience = self.settings.trainer.patience
-        return self.state.step >= self.data.total_steps or (patience is not None and self.state.stale >= patience)
+        return is_done(self.state, self.data)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.world_size > 1:
@@ -94,10 +98,13 @@ class Conductor(Callback):
         summaries = {weights: outcomes.summary() for weights, outcomes in self.module.outcomes.items()}
         self._weights = max(reversed(summaries), key=lambda weights: summaries[weights]["top1"])
         chosen, best = summaries[self._weights], state.best["top1"] if state.best else -1
+        calibrated = self.module.outcomes[self._weights].calibrated()
+        self.card = replace(self.card, temperature=calibrated.temperature)
         state.stale = 0 if chosen["top1"] > best else state.stale + 1
         self._is_best = chosen["top1"] >= best  # of equals, the later has trained for longer
         if self._is_best:
-            state.best = chosen | {"epoch": self.place()["epoch"], "step": state.step, "weights": self._weights}
+            where = {"epoch": self.place()["epoch"], "step": state.step, "weights": self._weights}
+            state.best = calibrated.summary() | where
         self.journal.scored(self.place(), {"val" if w == "raw" else "val_ema": s for w, s in summaries.items()})
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,32 @@ from rich.progress import MofNCompleteColumn
 from torch import Tensor, nn
 
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.data.dataset import Dataset, read_splits, without_damage
-from cropmill.data.split import Split
+from cropmill.data.dataset import Dataset
+from cropmill.data.split import Split, class_name
 from cropmill.errors import UserError, closest
+from cropmill.idle import no_effect
+from cropmill.idle_rules import NO_FOLDER, reads_no_folder
+from cropmill.output import given_path
 from cropmill.plugins import findable, refuse_untrusted
 from cropmill.progress import bar
 from cropmill.ranks import is_first_rank
 from cropmill.runs import summary
+from cropmill.runs.folder import RunFolder
 from cropmill.runs.job import Job
 from cropmill.runs.predictions import prediction, prediction_file
 from cropmill.runs.report import worst_mistakes, write_report
+from cropmill.runs.selection import Selection, select
 from cropmill.runs.trained import Trained, scoring_batch_size
-from cropmill.settings import DataSettings, Settings
+from cropmill.settings import Settings
 from cropmill.terminal import facts, say
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
-from cropmill.training.inputs import open_dataset, source_of
 from cropmill.training.module import Classifier
 from cropmill.training.scores import Outcomes
 
 MOST_OBLONG = 2  # rectangular evaluation crops what is longer than this many times its width
 SHAPE_STEPS = 7  # between a square and that
+LAYOUT_KEYS = ("split_folders", "label_file", "split_column")
 
 
 def work(job: Job) -> None:
@@ -43,7 +47,8 @@ def work(job: Job) -> None:
     hardware.take()
     threads = settings.data.threads or hardware.cores
     with findable(job.config, job.config_dir):
-        name, dataset = _split_to_score(settings.data, job.config["split"], is_own_data, threads)
+        selection = select(job, settings.data, trained, is_own_data, threads)
+    dataset, name = selection.dataset, selection.name
     restrict, preprocessing = settings.data.recipe.only_own_classes, trained.card.preprocessing
     split = _matched(trained, dataset.first, restrict)
     size = preprocessing.pipeline().size
@@ -55,11 +60,13 @@ def work(job: Job) -> None:
     if restrict:
         network = _Among(network, trained.card.classes, split.classes)
     height, width = data.eval_pipeline.size
+    kind = "images" if name == "all" else f"{name} images"
     facts(
         {
             "model": f"{trained.card.architecture.name}, {trained.weights} weights, {len(split.classes):,} classes",
-            "data": f"{split.origin}: {len(split):,} {name} images at {height}×{width}"
+            "data": f"{split.origin}: {len(split):,} {kind} at {height}×{width}"
             + (" or longer" if len(data.scored) > 1 else ""),
+            "overlap": _overlap(selection.trained_on, trained),
             "device": hardware,
         }
     )
@@ -73,43 +80,42 @@ def work(job: Job) -> None:
         advance.on_test_batch_end = lambda *args: progress.advance(task, len(args[3].labels) * hardware.ranks)  # type: ignore[method-assign]
         hardware.trainer(settings.trainer, callbacks=[advance]).test(module, datamodule=data, verbose=False)
     if is_first_rank():
-        _conclude(
-            job, split, module.outcomes["raw"], {"split": name, "weights": trained.weights, "tta": settings.test.tta}
-        )
+        _conclude(job, split, module.outcomes["raw"], selection, {"weights": trained.weights, "tta": settings.test.tta})
+
+
+def _overlap(trained_on: int | None, trained: Trained) -> str:
+    if trained_on is None:
+        return "unknown: these weights don't list the images that they were trained on"
+    has_copies = trained.path and (folder := RunFolder.holding(trained.path)) and folder.signatures.exists()
+    how = "" if has_copies or trained.card.version == 1 else ", counting identical images only"
+    return f"the model trained on {f'{trained_on:,}' if trained_on else 'none'} of them{how}"
 
 
 def _adopt_own_data(job: Job, trained: Trained) -> bool:
-    """Without `data=`, the checkpoint's own dataset is meant, with any `data.` keys that were given."""
+    """Without `data=`, the checkpoint's `data` section is meant, with any keys that were given.
+
+    Says whether that is the run's own dataset, and not another folder of the same kind.
+    """
     stored, chosen = trained.card.data, job.config["data"]
-    is_same = all(stored.get(key) == chosen[key] for key in ("_target_", "root"))
-    if job.was_given("data") and not is_same:
+    meant = chosen if job.was_given("data") or not stored else stored
+    if job.was_given("data.root") and reads_no_folder(meant["_target_"]) and not job.sweep:
+        raise no_effect("data.root", NO_FOLDER)
+    is_same_kind = stored.get("_target_") == chosen["_target_"]
+    is_there = bool(stored) and given_path(stored["root"]).resolve() == given_path(chosen["root"]).resolve()
+    if (job.was_given("data") or job.was_given("experiment")) and not (is_same_kind and is_there):
         return False
     if not stored:
         raise UserError("there is no dataset to score on. Add one, such as data=imagenet.")
-    if not is_same:
+    if not (is_same_kind and is_there):
         refuse_untrusted({"data": stored}, str(job.config["ckpt"]), job.config["trust"], job.config_dir)
-    given = {key: value for key, value in chosen.items() if job.was_given(f"data.{key}")}
-    job.config["data"] = stored | {"mirror": None} | given  # a stranger's file doesn't choose whom we contact
-    return True
-
-
-def _split_to_score(data: DataSettings, wanted: str | None, is_own_data: bool, threads: int) -> tuple[str, Dataset]:
-    """Only that split is read, unless it is the hold-out, which the training images decide."""
-    source, names = cache(source_of(data)), [wanted] if wanted else ["test", "val", "train"]
-    for name in names:
-        if (name == "test" or not is_own_data) and (split := source(name)):
-            dataset = read_splits({"test": split}.get, data.classes)
-            return name, without_damage(dataset, data.on_error, threads)
-    if wanted != "test" and (is_own_data or wanted == "val"):
-        splits = open_dataset(data, threads, source).splits
-        if (name := wanted or "val") in splits:
-            return name, Dataset(None, None, splits[name])
-        if not wanted:
-            raise UserError(
-                f"{splits['train'].origin} has only the images that were trained on. Add split=train, or another data=."
-            )
-    kind = f"labelled {wanted}" if wanted else "labelled"
-    raise UserError(f"there are no {kind} images in {data.root}. Check data.root and split.")
+    is_own = is_there or not job.was_given("data.root")
+    if not is_own:  # how the run's own folder is laid out says nothing of this one
+        stored = {key: value for key, value in stored.items() if key not in LAYOUT_KEYS}
+    given = {key: value for key, value in chosen.items() if job.was_given(f"data.{key}") and key != "recipe"}
+    recipe = stored["recipe"] | {k: v for k, v in chosen["recipe"].items() if job.was_given(f"data.recipe.{k}")}
+    # A stranger's file doesn't choose whom we contact.
+    job.config["data"] = stored | {"mirror": None, "recipe": recipe} | given
+    return is_own or stored["recipe"]["standard"]
 
 
 class _Among(nn.Module):
@@ -126,7 +132,7 @@ class _Among(nn.Module):
 
 def _matched(trained: Trained, split: Split, restrict: bool) -> Split:
     """Classes are matched by name."""
-    known = set(trained.card.classes)
+    known = set(map(class_name, trained.card.classes))
     for name, count in zip(split.classes, split.class_counts, strict=True):
         if count and name not in known:
             raise UserError(
@@ -149,18 +155,22 @@ def _by_shape(split: Split, preprocessing: Preprocessing) -> list[tuple[Split, P
     ]
 
 
-def _conclude(job: Job, split: Split, outcomes: Outcomes, about: dict[str, Any]) -> None:
+def _conclude(job: Job, split: Split, outcomes: Outcomes, selection: Selection, about: dict[str, Any]) -> None:
     folder, names, photos = job.folder, np.array(split.classes, object), split.photos
-    result = {"test": outcomes.summary(), **about}
+    kinds = selection.names[split.rows.argsort()]  # as the outcomes are sorted
+    scores = {kind: outcomes[kinds == kind].summary() for kind in set(kinds)} | {selection.name: outcomes.summary()}
+    result = scores | {"split": selection.name, "trained_on": selection.trained_on, **about}
     with prediction_file(folder.path / "predictions.csv") as add:
-        rows = zip(outcomes.indices.tolist(), outcomes.best, outcomes.probabilities, outcomes.labels, strict=True)
+        rows = zip(
+            outcomes.indices.tolist(), outcomes.best, outcomes.probabilities, outcomes.labels, kinds, strict=True
+        )
         add(
             [
-                prediction(photos.name(i), names[best], chances) | {"true_label": names[label]}
-                for i, best, chances, label in rows
+                prediction(photos.name(i), names[best], chances) | {"true_label": names[label], "split": kind}
+                for i, best, chances, label, kind in rows
             ]
         )
-    write_report(job, result, about["split"], outcomes, split.classes, worst_mistakes(split, outcomes), [])
+    write_report(job, result, selection.name, outcomes, split.classes, worst_mistakes(split, outcomes), [])
     folder.write_config(job.config)
     folder.set_status("finished", **result)
     summary.show_scores(result)

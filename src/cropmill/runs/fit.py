@@ -1,27 +1,30 @@
 """The work of a training job: fit, test the best weights, and report."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Trainer
 
-from cropmill.errors import UserError
 from cropmill.output import write_text
 from cropmill.plugins import findable, outside_modules, refuse_untrusted
 from cropmill.ranks import is_first_rank
-from cropmill.runs import checkpoint, summary
+from cropmill.runs import summary
 from cropmill.runs.checkpoint import Card
-from cropmill.runs.conductor import Conductor, State, place_trainer
+from cropmill.runs.clashes import refuse_clashes
+from cropmill.runs.conductor import Conductor, State, is_done, place_trainer
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.history import History
 from cropmill.runs.job import Job
 from cropmill.runs.journal import Journal
-from cropmill.runs.record import fingerprint, updated_record
+from cropmill.runs.record import updated_record
+from cropmill.runs.recovery import ResumePoint, keep_earlier, resume_point
 from cropmill.runs.report import augmented_samples, worst_mistakes, write_report
 from cropmill.runs.starting import start_afresh, start_again
 from cropmill.runs.trackers import TensorBoard, Tracker
 from cropmill.runs.trained import code_named_by, read_weights
-from cropmill.runs.wandb_run import WandbRun
+from cropmill.runs.training_images import save_signatures
+from cropmill.runs.wandb_run import WandbRun, refuse_what_wandb_would
 from cropmill.settings import Settings
 from cropmill.terminal import say
 from cropmill.training.datamodule import ImageData
@@ -36,61 +39,42 @@ def work(job: Job) -> None:
     folder, settings = job.folder, Settings.of(job.config)
     hardware = Hardware.choose(settings.trainer)
     hardware.take()
-    if folder.last.exists():
-        card, stored = checkpoint.load(folder.last)
+    refuse_what_wandb_would(settings.logger)
+    if point := resume_point(folder):
         vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
-        refuse_untrusted(code_named_by(card), str(folder.last), vouched_for, job.config_dir)
-        state = State(**stored["state"])
-        with findable(code_named_by(card), job.config_dir):
-            data, network = start_again(settings, card, hardware.cores)
-        del stored
+        refuse_untrusted(code_named_by(point.card), str(point.path), vouched_for, job.config_dir)
+        with findable(code_named_by(point.card), job.config_dir):
+            state, (data, card, network) = (
+                State(**point.state),
+                start_again(settings, point.card, folder, hardware.cores),
+            )
     else:
         state, (data, card, network) = State(), start_afresh(job, settings, hardware.cores)
+    settings = data.settings
     data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
-    _refuse_clashes(settings, data, state)
+    refuse_clashes(data, state.step)
 
     module = Classifier(network, settings, Schedule(settings.optim, data.total_steps, data.steps_per_epoch))
     module.first_batch = data.start = (state.epoch, state.batch)
     if _settle(job, data, hardware):
         network.compile()
-    journal = _open_journal(job, data, hardware, state)
+    journal = _open_journal(job, data, hardware, state, lost_steps=not point or point.path != folder.last)
     summary.introduce(data, card, network, hardware)
-    if state.step:
-        say(f"Resuming at step {state.step:,}.")
+    if point:
+        say("".join(f"note: {note}\n" for note in point.notes) + f"Resuming at step {state.step:,}.")
+    elif folder.earlier.exists():
+        say(f"note: there is no checkpoint, so this starts again. The figures so far are in {folder.shown}/earlier")
 
     succeeded = False
     try:
         conductor = Conductor(module, data, card, state, journal)
         with conductor.handlers:  # a signal that comes after the last step lets the run finish
-            _conclude(job, _fit(conductor, hardware, folder), conductor)
+            _conclude(job, _fit(conductor, hardware, folder, point and point.path), conductor, point)
         succeeded = True
     finally:
         journal.end()
         if line := journal.tracker.finish(succeeded):
             say(line)
-
-
-def _refuse_clashes(settings: Settings, data: ImageData, state: State) -> None:
-    optim, model = settings.optim, settings.model
-    needs_whole = {
-        "optim.ema": optim.ema,
-        "optim=muon": optim.name == "muon",
-        "model.freeze": model.freeze or model.unfreeze,
-        "trainer.gradient_clip_val": settings.trainer.gradient_clip_val,
-    }
-    for name in (name for name, used in needs_whole.items() if used and settings.trainer.strategy == "fsdp"):
-        raise UserError(f"{name} needs whole weights on each device. Set trainer.strategy=ddp.")
-    if settings.trainer.patience and data.dataset.val is None:
-        raise UserError("trainer.patience needs validation images, and there are none. Raise data.val_fraction.")
-    if state.step > data.total_steps:
-        raise UserError(
-            f"this run is at step {state.step:,}, past its new end, {data.total_steps:,}. Give it more epochs or steps."
-        )
-    if len(data.classes) < 2:
-        raise UserError(
-            f"{data.train_split.origin} has only the class '{data.classes[0]}'. Set "
-            "data.root to the folder that holds the classes."
-        )
 
 
 def _settle(job: Job, data: ImageData, hardware: Hardware) -> bool:
@@ -104,18 +88,20 @@ def _settle(job: Job, data: ImageData, hardware: Hardware) -> bool:
     return compiles_model
 
 
-def _open_journal(job: Job, data: ImageData, hardware: Hardware, state: State) -> Journal:
+def _open_journal(job: Job, data: ImageData, hardware: Hardware, state: State, lost_steps: bool) -> Journal:
     folder, logger = job.folder, data.settings.logger
     if not is_first_rank():
         return Journal(folder, None, Tracker())
-    before, now = folder.read("run.json"), fingerprint(data.dataset)
-    if state.step and before.get("data_fingerprint", now) != now:
-        raise UserError(
-            f"the images in {data.train_split.origin} aren't those that this run "
-            "began with: some were added, removed or "
-            f"changed. Restore them, or start a new run with model.init_from={folder.shown}."
-        )
-    record = updated_record(job, before, now, str(hardware), sorted(data.cached_splits))
+    before, provenance = folder.read("run.json"), data.dataset.provenance
+    assert provenance is not None
+    goes_on = not is_done(state, data)
+    if goes_on:
+        keep_earlier(folder, lost_steps)
+    if not state.step:
+        before.pop("data_fingerprint", None)
+    if not (state.step and folder.signatures.exists()):
+        save_signatures(folder, provenance)
+    record = updated_record(job, before, provenance.fingerprint, str(hardware), sorted(data.cached_splits))
     record["wandb_id"] = (
         before.get("wandb_id") or os.environ.get("WANDB_RUN_ID") or record["wandb_id"]
     )  # a sweep agent's
@@ -124,13 +110,13 @@ def _open_journal(job: Job, data: ImageData, hardware: Hardware, state: State) -
     folder.set_status("running")
     if data.dataset.skipped:
         write_text(folder.path / "skipped.txt", data.dataset.skipped_list)
-    history = History(folder.metrics, state.rows)
+    history = History(folder.metrics, state.rows, keep_test=goes_on)
     if logger.name == "tensorboard":
         return Journal(folder, history, TensorBoard(folder.path / "tensorboard", state.step))
     return Journal(folder, history, WandbRun(job, logger, record["wandb_id"]) if logger.name == "wandb" else Tracker())
 
 
-def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder) -> Trainer:
+def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder, resumed: Path | None) -> Trainer:
     data, settings = conductor.data, conductor.settings.trainer
     trainer = hardware.trainer(
         settings,
@@ -145,7 +131,6 @@ def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder) -> Trainer
     )
     if not conductor.is_done:
         place_trainer(trainer, conductor.state)
-        resumed = folder.last if conductor.state.step else None
         trainer.fit(conductor.module, data, ckpt_path=resumed, weights_only=True)
         conductor.journal.end()
     return trainer
@@ -154,17 +139,20 @@ def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder) -> Trainer
 class _BestWeights(Classifier):
     """The first rank reads them and hands them on, so that nodes need no shared disk."""
 
-    def __init__(self, card: Card, settings: Settings, folder: RunFolder) -> None:
+    def __init__(self, card: Card, settings: Settings, path: Path) -> None:
         super().__init__(card.architecture.build(), settings)
-        self._folder, self.weights = folder, "raw"
+        self._path, self.weights = path, "raw"
 
     def setup(self, stage: str) -> None:
-        found = read_weights(self._folder.path)[1:] if self.trainer.is_global_zero else None
-        state, self.weights = self.trainer.strategy.broadcast(found)  # type: ignore[misc]
+        found = None
+        if self.trainer.is_global_zero:
+            card, state, weights = read_weights(self._path)
+            found = state, weights, card.temperature
+        state, self.weights, self.temperature = self.trainer.strategy.broadcast(found)  # type: ignore[misc]
         self.network.load_state_dict(state)
 
 
-def _conclude(job: Job, trainer: Trainer, conductor: Conductor) -> None:
+def _conclude(job: Job, trainer: Trainer, conductor: Conductor, point: ResumePoint | None) -> None:
     data, state, journal, folder = conductor.data, conductor.state, conductor.journal, job.folder
     dataset, settings = data.dataset, data.settings
     name, split = ("test", dataset.test) if dataset.test else ("val", dataset.val)
@@ -174,14 +162,16 @@ def _conclude(job: Job, trainer: Trainer, conductor: Conductor) -> None:
         "images_per_second": state.images / state.seconds,
         "data_wait": state.seconds_waited / state.seconds,
         "steps": state.step,
-        "tta": settings.test.tta,
+        "tta": settings.test.tta if dataset.test else "none",
     }
     place, outcomes = conductor.place(), None
     if split:
-        best = _BestWeights(conductor.card, settings, folder)
+        is_lost = point and dataset.val and not state.best  # and no step was left to take, which would have saved one
+        best = _BestWeights(conductor.card, settings, point.path if point and is_lost else folder.path)
         data.scored = [(split, data.preprocessing)]
         trainer.test(best, datamodule=data, verbose=False)
         outcomes, result["weights"] = best.outcomes["raw"], best.weights
+        result["temperature"] = best.temperature
     if not is_first_rank():
         return
     mistakes, samples = worst_mistakes(split, outcomes), augmented_samples(data)

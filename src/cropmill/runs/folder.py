@@ -10,13 +10,39 @@ import yaml
 
 from cropmill.errors import UserError
 from cropmill.output import write_json, write_text
+from cropmill.runs.migrations import config_from_format_1
 
-VERSION = 1
+VERSION = 2
+# What a job writes, and so what may not be in its folder before.
+FILES = (
+    "config.yaml", "result.json", "run.json", "metrics.csv", "report.html", "predictions.csv", "skipped.txt", "log.txt",
+    "error.txt", "signatures.npz", "checkpoints/best.ckpt", "checkpoints/last.ckpt",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @classmethod
+    def holding(cls, checkpoint: Path) -> "RunFolder | None":
+        places = checkpoint.resolve().parents[:3]
+        return next(
+            (cls(place) for place in places if (place / "run.json").exists() and checkpoint.suffix == ".ckpt"), None
+        )
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.path / name for name in FILES] + [self.path / "checkpoints", self.earlier]
+
+    @property
+    def signatures(self) -> Path:
+        return self.path / "signatures.npz"
+
+    @property
+    def earlier(self) -> Path:
+        """What the run had when it last finished, if it has been extended since."""
+        return self.path / "earlier"
 
     @property
     def config_file(self) -> Path:
@@ -60,6 +86,7 @@ class RunFolder:
         try:
             config: dict[str, Any] = yaml.safe_load(self.config_file.read_text("utf-8"))
             version = int(config.pop("format"))
+            config = config_from_format_1(config) if version == 1 else config
         except FileNotFoundError:
             raise UserError(f"{self.shown} isn't a run folder: it has no config.yaml. Look under outputs/.") from None
         except (OSError, yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError):
@@ -90,8 +117,14 @@ class RunFolder:
         return str(self.result.get("status", "pending"))
 
     def set_status(self, status: str, **more: Any) -> None:
+        """Until a run finishes again, it keeps the scores that it finished with."""
         blank = {"val": None, "test": None, "train_seconds": None, "images_per_second": None}
-        self.write("result.json", {"status": status} | blank | more)
+        kept = {
+            key: value
+            for key, value in self.result.items()
+            if key == "earlier" or (status != "finished" and key not in ("status", "error"))
+        }
+        self.write("result.json", {"status": status} | blank | kept | more)
 
 
 def shown(path: Path) -> str:

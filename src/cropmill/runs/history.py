@@ -16,11 +16,16 @@ COLUMNS = (
 
 
 class History:
-    def __init__(self, path: Path, keep_rows: int) -> None:
-        """Rows after the first `keep_rows` are from steps that a resumed run will take again, and are cut off."""
+    def __init__(self, path: Path, keep_rows: int, keep_test: bool = False) -> None:
+        """Rows after the first `keep_rows` are from steps that a resumed run will take again, and are cut off.
+
+        `keep_test` spares a test score that follows them, which is that of a run that is being extended.
+        """
         self._path = path
         with writing(path):
-            lines = path.read_bytes().splitlines(keepends=True)[: keep_rows + 1] if keep_rows and path.exists() else []
+            lines = path.read_bytes().splitlines(keepends=True) if keep_rows and path.exists() else []
+            following = next(csv.DictReader(map(bytes.decode, lines[:1] + lines[keep_rows + 1 :][:1])), {})
+            lines = lines[: keep_rows + 1 + bool(keep_test and following.get("test/top1"))]
             self._file = path.open("a", encoding="ascii", newline="", buffering=1)
             self._file.truncate(sum(map(len, lines)))
             self._writer = csv.DictWriter(self._file, COLUMNS, lineterminator="\n")

@@ -1,5 +1,6 @@
 """A run's report.html."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from cropmill.pages.pictures import as_pictures, thumbnail
 from cropmill.pages.render import write_page
 from cropmill.runs.history import read_history
 from cropmill.runs.job import Job
+from cropmill.runs.summary import score_rows
 from cropmill.training.datamodule import ImageData
 from cropmill.training.scores import Outcomes
 
@@ -72,8 +74,9 @@ def write_report(
         job.folder.path / "report.html",
         "run.html",
         title=job.name or job.folder.path.name,
-        command=" ".join(["cropmill", job.command, *job.overrides]),
+        command=shlex.join(["cropmill", job.command, *job.typed_overrides]),
         result=result,
+        scores=score_rows(result),
         split=split,
         charts=[chart for chart in charts if chart],
         mistakes=mistakes,

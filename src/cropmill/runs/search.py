@@ -16,8 +16,9 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from cropmill.arguments import Count, checked
-from cropmill.config import compose
+from cropmill.config import compose_leniently
 from cropmill.errors import UserError
+from cropmill.idle import refuse_idle
 from cropmill.plugins import outside_modules, refuse_untrusted
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.history import best_top1, read_history
@@ -25,9 +26,11 @@ from cropmill.runs.job import Job
 from cropmill.runs.supervisor import Worker
 from cropmill.runs.sweep import run_sweep
 from cropmill.settings import Settings
+from cropmill.terminal import say
 
 STUDY = "study.log"
 RANDOM_TRIALS = 5  # before the sampler and the pruner have anything to go by
+INVALID, MOST_INVALID = "invalid", 30  # such trials don't run, and don't count
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Search:
         self._space = {key: distribution(key, sweep) for key, sweep in self._settings.space.items()}
         for key in filter(template.was_given, self._space):
             raise UserError(f"{key} is both set and searched. Leave it out of the command, or of search.space.")
+        self._refuse_idle_keys()
+        self._folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         path = str(self._folder / STUDY)
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))  # which works on NFS too
@@ -78,14 +83,44 @@ class Search:
             self._folder, self._jobs(stored_job), self._template.config["sweep"]["parallel"], self._watch, self._ended
         )
 
+    def _refuse_idle_keys(self) -> None:
+        """Compose each of the choices once. A key must take effect in some of them, and one of them must compose."""
+        space: dict[str, Any] = self._space
+        values = {key: getattr(own, "choices", None) or (own.low, own.high) for key, own in space.items()}
+        tried, errors = [], []
+        for turn in range(min(max(map(len, values.values()), default=1), MOST_INVALID)):
+            words = _words({key: own[turn % len(own)] for key, own in values.items()})
+            try:
+                tried.append(
+                    (
+                        [str(turn)],
+                        compose_leniently("train", self._template.overrides + words, self._template.config_dir)[1],
+                    )
+                )
+            except UserError as error:
+                errors.append(error)
+        if not tried:
+            raise errors[0]
+        refuse_idle(tried)
+
     def _jobs(self, stored_job: Callable[[RunFolder], Job]) -> Iterator[Job]:
         for old in self._study.get_trials(states=[TrialState.RUNNING]):
             folder = RunFolder(self._folder / str(old.number))
             trial = optuna.Trial(self._study, old._trial_id)
             yield self._started(stored_job(folder) if folder.config_file.exists() else self._new_job(trial), trial)
-        while len(self._study.trials) < self._settings.trials:
+        invalid_in_a_row = 0
+        while sum(INVALID not in trial.user_attrs for trial in self._study.get_trials(False)) < self._settings.trials:
             trial = self._study.ask(self._space)
-            yield self._started(self._new_job(trial), trial)
+            try:
+                job, invalid_in_a_row = self._new_job(trial), 0
+            except UserError as error:
+                trial.set_user_attr(INVALID, str(error))
+                self._study.tell(trial, state=TrialState.PRUNED)  # the sampler learns from these, and not from failures
+                say(f"Trial {trial.number} is skipped: {error}")
+                if (invalid_in_a_row := invalid_in_a_row + 1) == MOST_INVALID:
+                    raise UserError(f"{MOST_INVALID} trials in a row were invalid. Narrow search.space.") from None
+            else:
+                yield self._started(job, trial)
 
     def _started(self, job: Job, trial: optuna.Trial) -> Job:
         self._trials[job.path] = trial
@@ -95,7 +130,11 @@ class Search:
     def _new_job(self, trial: optuna.Trial) -> Job:
         template = self._template
         overrides = [*template.overrides, *_words(trial.params)]
-        config = compose("train", overrides, template.config_dir) | {"overrides": overrides}
+        config, _ = compose_leniently("train", overrides, template.config_dir)
+        config["overrides"] = overrides
+        for group, key in ("data", "root"), ("model", "init_from"):  # as absolute as they were when the search began
+            if not {group, f"{group}.{key}"} & self._space.keys():
+                config[group][key] = template.config[group][key]
         refuse_untrusted(
             config,
             str(self._folder),
@@ -103,7 +142,14 @@ class Search:
             template.config_dir,
         )
         Settings.of(config)
-        job = Job("train", str(self._folder / str(trial.number)), config, template.config_dir, str(self._folder))
+        job = Job(
+            "train",
+            str(self._folder / str(trial.number)),
+            config,
+            template.config_dir,
+            str(self._folder),
+            env=template.env,
+        )
         job.claim()
         return job
 

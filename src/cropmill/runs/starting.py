@@ -1,42 +1,56 @@
 """The network and data that training starts with."""
 
+import inspect
 from dataclasses import replace
 
 import torch
 from torch import nn
 
+from cropmill.arguments import locate
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.data.division import Division
 from cropmill.data.loader import Loader
 from cropmill.data.order import Order
 from cropmill.errors import UserError
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, Expected
 from cropmill.models.parts import head_of
+from cropmill.output import without_passwords
 from cropmill.runs.checkpoint import Card
+from cropmill.runs.clashes import refuse_idle_for_data
+from cropmill.runs.folder import RunFolder
 from cropmill.runs.job import Job
+from cropmill.runs.recovered_split import division_for, recovered
 from cropmill.runs.trained import Trained
+from cropmill.runs.training_images import provenance_of, stored_provenance
 from cropmill.settings import Settings
 from cropmill.training.datamodule import ImageData
-from cropmill.training.inputs import open_dataset
+from cropmill.training.inputs import read_dataset
 
 SAMPLE_PIXELS = 5_000_000  # shown to a network that has a method `learn_from`
 
 
 def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, Card, nn.Module]:
-    model = settings.model
-    donor = Trained.load(model.init_from, job.config["trust"], job.config_dir) if model.init_from else None
-    if donor and job.was_given("model") and _identity(donor.card.architecture) != (model.target, model.options):
-        raise UserError(
-            f"model.init_from holds a {donor.card.architecture.name}, which model= doesn't name. Leave model= out."
-        )
-    if (model.freeze or model.unfreeze) and not (donor or model.pretrained):
+    """With `model.init_from`, the job's `model` section becomes that of the donor."""
+    donor = settings.model.init_from and Trained.as_stored(
+        settings.model.init_from, job.config["trust"], job.config_dir
+    )
+    if (settings.model.freeze or settings.model.unfreeze) and not (donor or settings.model.pretrained):
         raise UserError("freezing needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>.")
     if donor:
-        settings = replace(
-            settings, data=replace(settings.data, channels=1 if donor.card.architecture.channels == 1 else 3)
+        settings = _with_model_of(donor.card, job)
+        seen = provenance_of(donor.card, donor.path, job, settings.data, settings.data.threads or cores)
+        data = ImageData.from_settings(
+            settings, cores=cores, expected=_expected_by(donor.card.preprocessing), donor=seen
         )
-    data = ImageData.from_settings(
-        settings, cores=cores, expected=_expected_by(donor.card.preprocessing) if donor else None
-    )
+        if seen is None:
+            unknown = (
+                "model.init_from doesn't say what it has trained on. If that includes these images, val is too high"
+            )
+            data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
+    else:
+        data = ImageData.from_settings(settings, cores=cores)
+    refuse_idle_for_data(job, data)
+    model = settings.model
     size = data.train_pipeline().size
     torch.manual_seed(settings.seed)
     if donor:
@@ -50,6 +64,8 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
         architecture = Architecture(
             model.target, len(data.classes), channels, size, small_stem, model.drop_path, model.options
         )
+        if model.small_stem and "small_stem" not in inspect.signature(locate(model.target)).parameters:
+            raise UserError(f"model.small_stem can't take effect: {architecture.name} has only one stem. Leave it out.")
         network = architecture.build(model.pretrained)
         if learn_from := getattr(network, "learn_from", None):
             count = max(SAMPLE_PIXELS // (size[0] * size[1]), 1)
@@ -57,23 +73,58 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
             learn_from(next(iter(Loader(order, data.eval_pipeline, threads=data.threads))).images)
     for own_size in {size, data.eval_pipeline.size, data.train_pipeline(0).size}:
         architecture.try_out(network, own_size)
-    return data, Card(data.classes, architecture, data.preprocessing, job.config["data"]), network
+    assert data.dataset.provenance is not None
+    mirror = job.config["data"]["mirror"]
+    stored = job.config["data"] | {"mirror": mirror and without_passwords(mirror)}
+    card = Card(data.classes, architecture, data.preprocessing, stored, data.dataset.provenance.to_plain())
+    return data, replace(card, finetune_lr_scale=model.finetune_lr_scale), network
 
 
-def start_again(settings: Settings, card: Card, cores: int) -> tuple[ImageData, nn.Module]:
-    """As the checkpoint has it, so nothing is downloaded or measured again."""
-    threads = settings.data.threads or cores
-    data = ImageData(settings, open_dataset(settings.data, threads), card.preprocessing, "cpu", threads)
-    return data, card.architecture.build()
+def start_again(settings: Settings, card: Card, folder: RunFolder, cores: int) -> tuple[ImageData, Card, nn.Module]:
+    """As the checkpoint has it, so nothing is downloaded, measured or drawn again."""
+    data, threads = settings.data, settings.data.threads or cores
+    if card.images:
+        source = read_dataset(data, threads, card.preprocessing.pixels)
+        dataset = Division(source, data.recipe.standard, threads).restored(stored_provenance(card, folder))
+    else:
+        dataset = recovered(division_for(card, data, threads), card, data, folder.read("run.json"), grown=False)
+    if dataset is None or dataset.provenance is None:
+        raise UserError(
+            f"the images in {data.root} aren't those that this run began with: some were added, removed or changed. "
+            f"Restore them, or start a new run with model.init_from={folder.shown}."
+        )
+    if not (data.image_size or data.eval_size):
+        settings = replace(settings, data=replace(data, image_size=card.preprocessing.target.size))
+    card = replace(card, images=dataset.provenance.to_plain())
+    return ImageData(settings, dataset, card.preprocessing, "cpu", threads), card, card.architecture.build()
 
 
-def _identity(architecture: Architecture) -> tuple[str, object]:
-    return architecture.target, architecture.options
+def _with_model_of(donor: Card, job: Job) -> Settings:
+    architecture, settings = donor.architecture, Settings.of(job.config)
+    model, fixed = settings.model, {"small_stem": architecture.small_stem, "pretrained": False}
+    if job.was_given("model") and model.target != architecture.target:
+        raise UserError(f"model.init_from holds a {architecture.name}, which model= doesn't name. Leave model= out.")
+    theirs = architecture.options | fixed | {"_target_": architecture.target}
+    for key, value in job.config["model"].items():
+        is_chosen = job.was_given(f"model.{key}") or (job.was_given("model") and key in model.options)
+        if is_chosen and (key in model.options or key in theirs) and theirs.get(key) != value:
+            has = f"model.{key}={theirs[key]}" if key in theirs else f"no model.{key}"
+            raise UserError(
+                f"model.{key}={value} can't take effect: the network comes from model.init_from, a {architecture.name} "
+                f"with {has}. Leave it out."
+            )
+    channels = 1 if architecture.channels == 1 else 3
+    if job.was_given("data.channels") and settings.data.channels not in (None, channels):
+        raise UserError(f"data.channels can't take effect: model.init_from takes {channels} channel(s). Leave it out.")
+    scale = {} if job.was_given("model.finetune_lr_scale") else {"finetune_lr_scale": donor.finetune_lr_scale}
+    job.config["model"] = {k: v for k, v in job.config["model"].items() if k not in model.options} | theirs | scale
+    settings = Settings.of(job.config)
+    return replace(settings, data=replace(settings.data, channels=channels))  # type: ignore[arg-type]
 
 
 def _expected_by(preprocessing: Preprocessing) -> Expected:
     target = preprocessing.target
-    return Expected(target.normalisation, target.interpolation, target.crop_fraction, target.size, 0)
+    return Expected(target.normalisation, target.interpolation, target.crop_fraction, target.size, 0, target.crop_mode)
 
 
 def _with_weights_of(donor: Trained, network: nn.Module, keep_head: bool) -> nn.Module:

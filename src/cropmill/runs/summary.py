@@ -13,6 +13,7 @@ from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 
 HIGH_WAIT = 0.2
+SCORED = ("all", "train", "val", "unseen", "test")
 
 
 def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardware) -> None:
@@ -41,24 +42,27 @@ def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardwar
     for line in data.dataset.remarks():
         say(line)
     if data.dataset.val is None:
-        say("note: there are no validation images, so the last weights are kept")
+        say("note: there are no validation images, so the last weights are kept, uncalibrated")
+
+
+def score_rows(result: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """Each split's scores, under a label that says how they were made."""
+    tta, rows = result.get("tta", "none"), {}
+    for split in filter(result.get, SCORED):
+        is_augmented = tta != "none" and (split == "test" or "split" in result)  # training validates without it
+        ema = " (EMA)" if result.get("weights") == "ema" else ""
+        rows[split + ema + (f" (TTA: {tta})" if is_augmented else "")] = result[split]
+    return rows
 
 
 def show_scores(result: Mapping[str, Any]) -> None:
     rows = []
-    for split in "val", "test":
-        if scores := result.get(split):
-            tta = result.get("tta", "none")
-            label = (
-                split
-                + (" (EMA)" if result.get("weights") == "ema" else "")
-                + (f" (TTA: {tta})" if split == "test" and tta != "none" else "")
-            )
-            interval = "-".join(f"{100 * end:.1f}" for end in scores["top1_interval"])
-            figures = (percent(scores[key]) for key in ("top5", "mean_per_class", "calibration_error"))
-            rows.append(
-                [label, percent(scores["top1"]), interval, *figures, f"{scores['loss']:.4f}", f"{scores['count']:,}"]
-            )
+    for label, scores in score_rows(result).items():
+        interval = "-".join(f"{100 * end:.1f}" for end in scores["top1_interval"])
+        figures = (percent(scores[key]) for key in ("top5", "mean_per_class", "calibration_error"))
+        rows.append(
+            [label, percent(scores["top1"]), interval, *figures, f"{scores['loss']:.4f}", f"{scores['count']:,}"]
+        )
     say()
     table(["", "top-1", "95% interval", "top-5", "per class", "calib. error", "loss", "images"], rows)
     say()

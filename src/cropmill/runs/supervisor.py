@@ -29,11 +29,13 @@ class Worker:
         self._family: set[psutil.Process] = set()
         self._looked = 0.0
         self._lock = FileLock(job.folder.path / ".lock", timeout=2)
-        if is_first_rank():
-            with writing(job.folder.path):
+        with writing(job.folder.path):
+            job.folder.path.mkdir(parents=True, exist_ok=True)
+            if is_first_rank():
                 self._take_lock()
                 job.folder.error.unlink(missing_ok=True)
-        env = os.environ | job.to_environment() | _share_of_machine(slot, slots)
+            job.hooks.start()
+        env = os.environ | job.to_environment() | _share_of_machine(slot, slots) | job.env
         env |= {"CROPMILL_PARENT": str(os.getpid()), "PYTHONSAFEPATH": "1"}
         with job.folder.log.open("a") if slots > 1 else nullcontext() as output:
             self.process = subprocess.Popen([sys.executable, "-m", "cropmill.runs.worker"], env=env, stdout=output)
@@ -64,6 +66,9 @@ class Worker:
         if code and is_first_rank():
             self._record_end(code)
         self._lock.release()
+        self.job.hooks.end(
+            UserError(f"the job in {self.job.folder.shown} didn't finish.") if code else self.job.best_top1
+        )
 
     def _record_end(self, code: int) -> None:
         folder = self.job.folder

@@ -35,7 +35,7 @@ def job_folders(sweep: Path) -> list[RunFolder]:
 
 
 def name_by_differences(jobs: Sequence[Job]) -> None:
-    for job, words in zip(jobs, comparison.differences([job.overrides for job in jobs]), strict=True):
+    for job, words in zip(jobs, comparison.differences([job.typed_overrides for job in jobs]), strict=True):
         job.name = " ".join(words) or None
 
 

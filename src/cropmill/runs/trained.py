@@ -16,6 +16,8 @@ from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.errors import UserError
 from cropmill.models.build import Architecture, expected_input
 from cropmill.models.folding import fold_batch_norms
+from cropmill.models.temperature import divide_output, fold_temperature
+from cropmill.output import given_path
 from cropmill.plugins import findable, refuse_untrusted
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card
@@ -27,8 +29,8 @@ CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slo
 GPU_BATCH = 128
 
 
-def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
-    """From a run folder, a checkpoint or an exported .safetensors file. The last says which weights they are."""
+def weights_file(path: Path) -> Path:
+    """A run folder stands for its best checkpoint."""
     path = path.expanduser()
     if path.is_dir():
         folder = RunFolder(path)
@@ -38,6 +40,20 @@ def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
         path = found
     if not path.is_file():
         raise UserError(f"there is no {path}. Give a run folder or a checkpoint file.")
+    return path
+
+
+def files_of(ckpt: object) -> list[Path]:
+    """What `ckpt=` reads, and the rest of its run."""
+    if ckpt is None:
+        return []
+    path = weights_file(given_path(ckpt))
+    return [path, *(folder.files if (folder := RunFolder.holding(path)) else [])]
+
+
+def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
+    """From a run folder, a checkpoint or an exported .safetensors file. The last says which weights they are."""
+    path = weights_file(path)
     if path.suffix != ".safetensors":
         card, stored = checkpoint.load(path)
         return card, checkpoint.network_weights(stored), stored["weights"]
@@ -66,9 +82,24 @@ class Trained:
     network: nn.Module
     card: Card
     weights: str
+    path: Path | None = None
 
     @classmethod
     def load(cls, path: Path, trust: Sequence[str] = (), config_dir: str | Path | None = None) -> "Trained":
+        """Its logits are calibrated. The card's temperature is what a state dict of it would still need."""
+        trained = cls.as_stored(path, trust, config_dir)
+        card = trained.card
+        if card.temperature == 1:
+            return trained
+        shape = (1, card.preprocessing.channels, *card.architecture.image_size)
+        example = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        if fold_temperature(trained.network, card.temperature, example):
+            return replace(trained, card=replace(card, temperature=1.0))
+        divide_output(trained.network, card.temperature)
+        return trained
+
+    @classmethod
+    def as_stored(cls, path: Path, trust: Sequence[str] = (), config_dir: str | Path | None = None) -> "Trained":
         card, state, weights = read_weights(path)
         refuse_untrusted(code_named_by(card), str(path), trust, config_dir)
         with findable(code_named_by(card), config_dir), torch.random.fork_rng([]):
@@ -81,7 +112,7 @@ class Trained:
                 f"the weights in {path} don't fit {card.architecture.name} as it is now: "
                 f"{str(error).splitlines()[1].strip()[:200]} Use the version of the code that trained them."
             ) from error
-        return cls(network, card, weights)._ready()
+        return cls(network, card, weights, weights_file(path))._ready()
 
     @classmethod
     def published(cls, settings: Settings) -> "Trained":
@@ -96,6 +127,7 @@ class Trained:
             )
         architecture = Architecture(model.target, expected.num_classes, 3, expected.size, options=model.options)
         target = Target(expected.size, expected.normalisation, expected.resampling, expected.crop_fraction)
+        target = replace(target, crop_mode=expected.crop_mode)
         card = Card(list(sorted_ids()), architecture, Preprocessing(["Resize", "CenterCrop"], target), {})
         return cls(architecture.build(pretrained=True), card, "pretrained")._ready()
 
@@ -103,27 +135,26 @@ class Trained:
     def for_job(cls, job: Job, settings: Settings) -> "Trained":
         """What `ckpt=` or `model=` names, with any preprocessing that the command line sets outright."""
         config, data = job.config, settings.data
-        for key in (
-            "aug",
-            "data.mean",
-            "data.std",
-            "data.normalize",
-            "data.channels",
-            *(["model"] if config["ckpt"] else []),
-        ):
-            if job.was_given(key):
-                raise UserError(f"{key} can't be set here: the weights bring their own. Leave it out.")
         trained = (
             cls.load(Path(str(config["ckpt"])), config["trust"], job.config_dir)
             if config["ckpt"]
             else cls.published(settings)
         )
         given: dict[str, Any] = {"size": data.image_size} if job.was_given("data.image_size") else {}
-        keys = {"size": "eval_size", "crop_fraction": "crop_fraction", "interpolation": "interpolation"}
+        keys = {"size": "eval_size"} | {key: key for key in ("crop_fraction", "crop_mode", "interpolation")}
         given |= {name: getattr(data, key) for name, key in keys.items() if job.was_given(f"data.{key}")}
         preprocessing = trained.card.preprocessing
         target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
-        return replace(trained, card=replace(trained.card, preprocessing=replace(preprocessing, target=target)))
+        stated: dict[str, Any] = {
+            "exif": data.exif is not False,
+            "value_range": data.value_range,
+            "background": data.background,
+        }
+        pixels = replace(
+            preprocessing.pixels, **{key: value for key, value in stated.items() if job.was_given(f"data.{key}")}
+        )
+        preprocessing = replace(preprocessing, target=target, pixels=pixels)
+        return replace(trained, card=replace(trained.card, preprocessing=preprocessing))
 
     def for_scoring(self, sizes: Iterable[tuple[int, int]]) -> nn.Module:
         """The network, known to take images of these sizes, with its batch norms folded away."""

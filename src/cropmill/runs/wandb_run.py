@@ -11,8 +11,11 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
+from pydantic import ValidationError
 
 from cropmill.config import flattened
+from cropmill.errors import UserError
+from cropmill.output import without_passwords
 from cropmill.runs.folder import shown
 from cropmill.runs.job import Job
 from cropmill.runs.record import git
@@ -31,8 +34,32 @@ log = logging.getLogger("wandb_run")
 def run_name(job: Job) -> str:
     """What sets a sweep's job apart, or else the dataset and whatever else the user chose."""
     choices = job.config["choices"]
-    chosen = [word for word in job.overrides if not word.startswith(("data=", "data.root", "logger", "experiment="))]
-    return job.name or " ".join([choices.get("experiment") or choices["data"], *chosen])[:120]
+    chosen = [
+        word for word in job.typed_overrides if not word.startswith(("data=", "data.root", "logger", "experiment="))
+    ]
+    return without_passwords(job.name or " ".join([choices.get("experiment") or choices["data"], *chosen]))[:120]
+
+
+def _project(settings: LoggerSettings) -> str:
+    return os.environ.get("WANDB_PROJECT", settings.project) if settings.project == "cropmill" else settings.project
+
+
+def refuse_what_wandb_would(settings: LoggerSettings) -> None:
+    """By W&B's own rules, and now: on its thread, a refusal would lose the whole W&B run."""
+    if settings.name != "wandb":
+        return
+    os.environ["WANDB_ERROR_REPORTING"] = "false"
+    import wandb
+
+    for key, theirs, value in ("project", "project", _project(settings)), ("tags", "run_tags", settings.tags):
+        try:
+            wandb.Settings.model_validate({theirs: value})
+        except (ValueError, wandb.Error) as error:
+            reason = (
+                error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
+            )
+            team = " A team goes in logger.entity." if key == "project" else ""
+            raise UserError(f"W&B refuses logger.{key}: {str(reason).rstrip('.')}. Change it.{team}") from None
 
 
 class WandbRun(Tracker):
@@ -153,7 +180,7 @@ class WandbRun(Tracker):
             resume="allow" if mode == "online" else None,
             mode=mode,
             dir=job.path,
-            project=os.environ.get("WANDB_PROJECT", own.project) if own.project == "cropmill" else own.project,
+            project=_project(own),
             entity=own.entity,
             group=own.group or (job.sweep and Path(job.sweep).name),
             name=run_name(job),

@@ -9,7 +9,7 @@ import time
 import traceback
 from contextlib import suppress
 
-from cropmill.errors import UserError
+from cropmill.errors import UserError, about_the_disk
 from cropmill.plugins import findable
 from cropmill.ranks import is_first_rank, outside_launch
 from cropmill.runs.folder import RunFolder
@@ -58,6 +58,8 @@ def quieten(folder: RunFolder) -> None:
 def explain(error: BaseException) -> str:
     if isinstance(error, UserError):
         return f"error: {error}"
+    if line := about_the_disk(error):
+        return f"error: {line}"
     if type(error).__name__ == "OutOfMemoryError":
         return "error: the GPU is out of memory. Halve data.batch_size, and double trainer.accumulate_grad_batches."
     if "Expected more than 1 value per channel" in str(error):

@@ -14,6 +14,7 @@ from cropmill.data.dataset import Dataset
 from cropmill.data.loader import Loader
 from cropmill.data.order import Order
 from cropmill.data.photos import Photos
+from cropmill.data.provenance import Provenance
 from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
@@ -55,12 +56,23 @@ class ImageData(LightningDataModule):
         device: torch.device | str = "cpu",
         cores: int | None = None,
         expected: Expected | None = None,
+        donor: Provenance | None = None,
     ) -> "ImageData":
         threads = settings.data.threads or cores or usable_cores()
-        dataset = open_dataset(settings.data, threads)
+        return cls.of_dataset(settings, open_dataset(settings.data, threads, donor), device, threads, expected)
+
+    @classmethod
+    def of_dataset(
+        cls,
+        settings: Settings,
+        dataset: Dataset,
+        device: torch.device | str,
+        threads: int,
+        expected: Expected | None = None,
+    ) -> "ImageData":
         if expected is None and settings.model.pretrained:
             expected = expected_input(settings.model.target, settings.model.options)
-        return cls(settings, dataset, choose_preprocessing(settings, dataset.first, expected, threads), device, threads)
+        return cls(settings, dataset, choose_preprocessing(settings, dataset, expected, threads), device, threads)
 
     @property
     def train_split(self) -> Split:
@@ -105,12 +117,12 @@ class ImageData(LightningDataModule):
         return samples * math.prod(self.train_pipeline().size) >= COMPILE_FROM
 
     def size_in(self, epoch: int) -> tuple[int, int]:
-        """The training size. With `data.start_size` it grows in a few equal steps."""
+        """The training size. With `data.start_size` it grows in a few equal steps, and is full in the last epoch."""
         data = self.settings.data
         full = training_size(data, self.train_split)
         if data.start_size is None:
             return full
-        first, last = (share * self.epochs for share in data.grow)
+        first, last = (min(share * self.epochs, self.epochs - 1) for share in data.grow)
         grown = (
             1.0
             if epoch >= last

@@ -1,15 +1,33 @@
 """From settings to a dataset, and to the pipelines that feed a model from it."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import fields, replace
+from pathlib import Path
 
+from cropmill import manifest
 from cropmill.arguments import call, locate
 from cropmill.augment import ops
 from cropmill.augment.normalisation import NAMED, Normalisation
 from cropmill.augment.parse import parse_ops
+from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.plan import Op, Target
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.data.dataset import Dataset, Source, divided, measure_statistics, read_splits, without_damage
+from cropmill.data.dataset import (
+    Dataset,
+    Source,
+    measure_statistics,
+    read_splits,
+    refuse_respelled_classes,
+    refuse_shared_files,
+    without_damage,
+    without_repeats,
+)
+from cropmill.data.division import Division
+from cropmill.data.files import Files
+from cropmill.data.levels import settle_policy
+from cropmill.data.loader import SMALL_SIDE
+from cropmill.data.provenance import Provenance
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.models.build import Expected
@@ -21,6 +39,7 @@ PHOTO_SIZE = (224, 224)
 def source_of(data: DataSettings) -> Source:
     reader = locate(data.target)
     offered = {field.name: getattr(data, field.name) for field in fields(data) if field.name != "options"}
+    offered["exif"] = data.exif is not False
 
     def read(split: str) -> Split | None:
         found = call(reader, offered | {"split": split}, data.options, "data")
@@ -33,9 +52,45 @@ def source_of(data: DataSettings) -> Source:
     return read
 
 
-def open_dataset(data: DataSettings, threads: int, source: Source | None = None) -> Dataset:
-    dataset = without_damage(read_splits(source or source_of(data), data.classes), data.on_error, threads)
-    return divided(dataset, data.val_fraction, data.split_seed, data.stride, data.fraction)
+def read_dataset(data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Dataset:
+    """The source's own splits, checked, and decoded by one policy: the model's, if it has one already."""
+    dataset = listed_dataset(data, source_of(data))
+    return with_policy(without_damage(dataset, data.on_error, threads), data, threads, policy)
+
+
+def listed_dataset(data: DataSettings, source: Source) -> Dataset:
+    """No image is opened yet."""
+    if data.recipe.standard:
+        return read_splits(source, data.classes)
+    dataset = read_splits(lambda name: (split := source(name)) and without_repeats(split), data.classes)
+    refuse_shared_files(dataset.splits)
+    if data.classes is None:
+        refuse_respelled_classes(dataset.first)
+    return dataset
+
+
+def with_policy(dataset: Dataset, data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Dataset:
+    if policy is None:
+        photos = dataset.first.images
+        # A standard set's images are used as stored, but that is no reason to leave other photos sideways.
+        as_stored = isinstance(photos, Files) and not photos.policy.exif and not data.recipe.standard
+        policy = PixelPolicy(data.exif is not False and not as_stored, data.value_range, data.background)
+    policy, notes = settle_policy(list(dataset.splits.values()), policy, threads)
+    return replace(dataset, pixels=policy, notes=[*dataset.notes, *notes])
+
+
+def files_read(data: DataSettings, dataset: Dataset) -> Iterator[str | Path]:
+    """A dataset's images and tables. A pack's or a standard dataset's files are whatever lies in its folder."""
+    yield from dataset.files()
+    for split in dataset.splits.values():
+        if not isinstance(split.images, Files) and Path(split.origin).exists():
+            yield split.origin
+    yield from [data.root] if (data.root / manifest.NAME).exists() else data.root.glob("*.csv")
+
+
+def open_dataset(data: DataSettings, threads: int, donor: Provenance | None = None) -> Dataset:
+    division = Division(read_dataset(data, threads), data.recipe.standard, threads)
+    return division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor)
 
 
 def training_ops(aug: AugSettings) -> tuple[Op, ...]:
@@ -49,9 +104,11 @@ def training_ops(aug: AugSettings) -> tuple[Op, ...]:
     return (*chosen, *([ops.RandomChoice(mixers)] if len(mixers) > 1 else mixers))
 
 
-def choose_preprocessing(settings: Settings, split: Split, expected: Expected | None, threads: int) -> Preprocessing:
+def choose_preprocessing(
+    settings: Settings, dataset: Dataset, expected: Expected | None, threads: int
+) -> Preprocessing:
     """The user's word comes first, then that of pretrained weights, then the preset's, and last the dataset's."""
-    data, aug = settings.data, settings.aug
+    data, aug, split = settings.data, settings.aug, dataset.first
     target = Target(
         size=data.eval_size or training_size(data, split),
         normalisation=_normalisation(settings, split, expected, threads),
@@ -61,12 +118,14 @@ def choose_preprocessing(settings: Settings, split: Split, expected: Expected | 
         or aug.crop_fraction
         or data.recipe.crop_fraction,
         sizes_for=aug.sizes_for,
+        crop_mode=data.crop_mode or (expected.crop_mode if expected else "center"),
     )
-    return Preprocessing(aug.eval, target)
+    return Preprocessing(aug.eval, target, dataset.pixels)
 
 
 def training_size(data: DataSettings, split: Split) -> tuple[int, int]:
-    return data.image_size or split.image_size or PHOTO_SIZE
+    own = split.photos.common_size
+    return data.image_size or split.image_size or (own if own and max(own) <= SMALL_SIDE else PHOTO_SIZE)
 
 
 def _normalisation(settings: Settings, split: Split, expected: Expected | None, threads: int) -> Normalisation:
@@ -79,7 +138,8 @@ def _normalisation(settings: Settings, split: Split, expected: Expected | None, 
         return expected.normalisation.for_channels(channels)
     name = data.normalize or aug.normalize or "dataset"
     if name == "dataset" and recipe.mean and recipe.std:
-        return Normalisation(recipe.mean, recipe.std).check(split.channels).for_channels(channels)
+        stated_for = split.channels if split.image_size else len(recipe.mean)  # photos are always decoded as RGB
+        return Normalisation(recipe.mean, recipe.std).check(stated_for).for_channels(channels)
     name = recipe.normalize if name == "dataset" else name
     if name in NAMED:
         return NAMED[name].for_channels(channels)

@@ -43,6 +43,7 @@ class Classifier(LightningModule):
         self.losses: list[Tensor] = []  # of the batches since they were last collected
         self.first_batch = (0, 0)  # the epoch and batch that Lightning's count of batches starts from
         self.lr = settings.lr
+        self.temperature = 1.0  # divides the logits that are scored
         self._stage_of = stages = stage_numbers(network)
         self._stages = max(stages.values(), default=0)
         self._norms: list[tuple[nn.Module, int]] = []
@@ -112,7 +113,7 @@ class Classifier(LightningModule):
     def _score(self, name: str, network: nn.Module, batch: Batch, precision: str, tta: str) -> None:
         # A rank with no image still runs the network, because sharded weights are gathered by all ranks together.
         images = batch.images if len(batch.images) else batch.images.new_zeros(1, *batch.images.shape[1:])
-        logits = logits_of(network, images, precision, tta)[: len(batch.images)]
+        logits = logits_of(network, images, precision, tta)[: len(batch.images)] / self.temperature
         self.scores[name].update(logits, batch.labels, batch.indices)  # type: ignore[operator]
 
     def _thawed_stages(self, schedule: Schedule) -> int:

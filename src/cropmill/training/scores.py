@@ -1,7 +1,8 @@
 """Evaluation keeps one row for each image, and every figure is worked out from those rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from cropmill.augment.random import Array
 
 CALIBRATION_BINS = 15
 Z_95 = 1.959964
+KEPT = 32  # each image's likeliest classes; the rest are taken together
+MOST_LOG_TEMPERATURE = 4
 
 
 @dataclass(frozen=True)
@@ -23,12 +26,58 @@ class Outcomes:
     indices: Array
     labels: Array
     places: Array  # how many classes were ranked above the right one
-    losses: Array
     best: Array  # (n, up to 5): the likeliest classes
-    probabilities: Array  # of those
+    logits: Array  # the right class's, the log of the mean exponential of those not kept, and then the kept, falling
+    classes: int
+    temperature: float = 1.0
+
+    def __getitem__(self, chosen: Array) -> "Outcomes":
+        own = {name: getattr(self, name)[chosen] for name in ("indices", "labels", "places", "best", "logits")}
+        return replace(self, **own)
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def _counts(self) -> Array:
+        """How many classes each column of `logits`, from the second on, stands for."""
+        kept = self.logits.shape[1] - 2
+        return np.array([self.classes - kept, *[1] * kept])
+
+    @cached_property
+    def _log_probabilities(self) -> Array:
+        scaled = self.logits / self.temperature
+        scaled -= scaled[:, 2:3]
+        return scaled - np.log(np.exp(scaled[:, 1:]) @ self._counts)[:, None]
+
+    @property
+    def losses(self) -> Array:
+        return -self._log_probabilities[:, 0]
+
+    @property
+    def probabilities(self) -> Array:
+        """Of the `best` classes."""
+        return np.nan_to_num(np.exp(self._log_probabilities[:, 2:7]))
+
+    def calibrated(self) -> "Outcomes":
+        """At the temperature that minimises the loss (Guo et al., 2017).
+
+        On few images, or with no mistake among them, that would be near zero. So, as in Platt scaling, the labels are
+        taken to be wrong once in n + 2 times, and the temperature's logarithm has a standard normal prior.
+        """
+        from scipy.optimize import minimize_scalar
+
+        if not np.isfinite(self.logits).all():
+            return self
+        doubt = 1 / (len(self) + 2)
+
+        def cost(log_temperature: float) -> float:
+            logs = replace(self, temperature=math.exp(log_temperature))._log_probabilities
+            of_others = (logs[:, 1:] @ self._counts - logs[:, 0]) / max(self.classes - 1, 1)
+            return log_temperature**2 / 2 - float(((1 - doubt) * logs[:, 0] + doubt * of_others).sum())
+
+        found = minimize_scalar(cost, bounds=(-MOST_LOG_TEMPERATURE, MOST_LOG_TEMPERATURE), options={"xatol": 1e-3})
+        return replace(self, temperature=float(f"{math.exp(found.x):.3g}"))
 
     @property
     def right(self) -> Array:
@@ -76,6 +125,7 @@ class Scores(Metric):
     full_state_update = False
     whole: list[Tensor]
     real: list[Tensor]
+    classes = 0
 
     def __init__(self) -> None:
         super().__init__()
@@ -86,10 +136,12 @@ class Scores(Metric):
         """A rank may have no images in a batch."""
         log_probabilities = logits.float().log_softmax(1)
         ranked, classes = log_probabilities.sort(dim=1, descending=True, stable=True)  # ties go as in argmax
-        losses = -log_probabilities.gather(1, labels[:, None])
-        places = torch.where(losses.isnan(), 2**30, (classes == labels[:, None]).int().argmax(1, keepdim=True))
+        own = log_probabilities.gather(1, labels[:, None])
+        places = torch.where(own.isnan(), 2**30, (classes == labels[:, None]).int().argmax(1, keepdim=True))
+        self.classes = logits.shape[1]
+        rest = ranked[:, min(KEPT, self.classes - 1) :]
         self.whole.append(torch.cat([indices[:, None], labels[:, None], places, classes[:, :5]], 1))
-        self.real.append(torch.cat([losses, ranked[:, :5].exp().nan_to_num()], 1))
+        self.real.append(torch.cat([own, rest.logsumexp(1, True) - math.log(rest.shape[1]), ranked[:, :KEPT]], 1))
 
     def compute(self) -> tuple[Tensor, Tensor]:
         return dim_zero_cat(self.whole), dim_zero_cat(self.real)
@@ -100,4 +152,4 @@ class Scores(Metric):
         self.reset()
         order = whole[:, 0].argsort()
         whole, real = whole[order], real[order].astype(np.float64)
-        return Outcomes(whole[:, 0], whole[:, 1], whole[:, 2], real[:, 0], whole[:, 3:], real[:, 1:])
+        return Outcomes(whole[:, 0], whole[:, 1], whole[:, 2], whole[:, 3:], real, self.classes)

@@ -36,6 +36,14 @@ def _covering(size: Array, wanted: Array) -> Array:
     return _scaled_to(size, wanted, (wanted / size).argmax(1))
 
 
+def _within(size: Array, wanted: Array) -> Array:
+    """The largest size of the same shape that fits in `wanted`."""
+    return np.maximum((size / (size / wanted).max(1, keepdims=True)).round().astype(np.int64), 1)
+
+
+_CROP_MODES = {"center": _covering, "border": _within, "squash": lambda size, wanted: wanted}
+
+
 def first_that_fits(extents: Array, fits: Any, otherwise: Array | int) -> Array:
     """From (n, attempts, 2) extents, each sample's first one that fits."""
     return np.where(fits.any(1)[:, None], extents[np.arange(len(fits)), fits.argmax(1)], otherwise)
@@ -53,7 +61,8 @@ class Resize:
     """A number sets the short side, and [height, width] both sides; a null side follows the other.
 
     With no size, the short side becomes the pipeline's size over `crop_fraction`, or with `squash`, both sides
-    become the pipeline's size.
+    become the pipeline's size. With no arguments at all, the pipeline's `crop_mode` may have both sides or the long
+    side take the short side's place.
     """
 
     size: Side | tuple[Side | None, Side | None] | None = None
@@ -73,7 +82,8 @@ class Resize:
             size = plan.target.scaled(None)
         elif self.size is None:
             wanted = np.array(plan.target.size) / (self.crop_fraction or plan.target.crop_fraction)
-            size = _covering(plan.size, (wanted + 1e-6).astype(np.int64))
+            fit = _CROP_MODES["center" if self.crop_fraction else plan.target.crop_mode]
+            size = fit(plan.size, (wanted + 1e-6).astype(np.int64))
         elif isinstance(self.size, int):
             size = _covering(plan.size, plan.target.scaled(self.size))
         else:
@@ -129,7 +139,7 @@ class RandomResizedCrop:
 
 @dataclass(frozen=True)
 class CenterCrop:
-    """Keep the middle. An image that is too small is padded with black."""
+    """Keep the middle. An image that is too small is padded with black, or for `crop_mode` border, with the mean."""
 
     size: Size | None = None
     sets_scale = True
@@ -137,7 +147,8 @@ class CenterCrop:
     def plan(self, plan: Plan, draw: Draw) -> Plan:
         size = plan.target.scaled(self.size)
         room = plan.size - size
-        return plan.crop(np.where(room >= 0, (room / 2).round().astype(np.int64), -(-room // 2)), size)
+        fill = word(plan.target.normalisation.mean_colour) if plan.target.crop_mode == "border" else 0
+        return plan.crop(np.where(room >= 0, (room / 2).round().astype(np.int64), -(-room // 2)), size, fill=fill)
 
 
 @dataclass(frozen=True)

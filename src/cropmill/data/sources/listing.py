@@ -1,15 +1,17 @@
 """Finding the images in folders, among the clutter that real folders have."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from cropmill.data.files import Files
-from cropmill.data.split import Split, composed
+from cropmill.data.split import Split, class_name, composed
 from cropmill.errors import UserError, some
 
 # Some of these can't be decoded. They are listed all the same, so that they are reported and not lost.
@@ -28,10 +30,35 @@ SYSTEM_NAMES = {
     "lost+found",
     "thumbs.db",
 }
+OUR_FILES = (("config.yaml", "log.txt"), ("multirun.yaml",), ("pack.json",))
+OUR_FOLDERS = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_(preview|inspect|sweep)_[0-9a-f]{4}")
+FEW_IMAGES = 100
 
 
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name.lower() in SYSTEM_NAMES
+
+
+def is_our_output(folder: Path) -> bool:
+    """A run, a sweep, a pack or the like, or the outputs/ that holds them. Their pictures are no part of a dataset."""
+    if folder.name == "outputs":
+        return folder.absolute() == Path.cwd() / "outputs" or any(map(is_our_output, folder.iterdir()))
+    return bool(OUR_FOLDERS.fullmatch(folder.name)) or any(
+        all((folder / name).exists() for name in names) for names in OUR_FILES
+    )
+
+
+def subfolders(folder: Path, among_images: bool = False) -> list[str]:
+    """Their names. Unless `among_images`, a folder that turns out to be full of images has none."""
+    names, images = [], 0
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            images += entry.name.lower().endswith(IMAGE_SUFFIXES)
+            if images > FEW_IMAGES and not among_images:
+                return []
+            if entry.is_dir() and not is_hidden(entry.name) and not is_our_output(Path(entry.path)):
+                names.append(entry.name)
+    return sorted(names)
 
 
 def _holds_image(path: str) -> bool:
@@ -50,7 +77,7 @@ class Walk:
 
     def entries(self, folder: str | Path) -> tuple[list[str], list[str]]:
         """The names of the images, and of the folders, directly in `folder`."""
-        images, folders = [], []
+        images, folders = list[str](), list[str]()
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
@@ -60,7 +87,7 @@ class Walk:
                     elif is_hidden(name):
                         self.clutter.append(name)
                     elif entry.is_dir():
-                        folders.append(name)
+                        (self.clutter if is_our_output(Path(entry.path)) else folders).append(name)
                     elif entry.is_file() and _holds_image(entry.path):
                         images.append(name)
                     elif entry.is_symlink() and not entry.is_file():
@@ -98,19 +125,19 @@ def by_file_name(paths: list[str]) -> list[str]:
     return sorted(paths, key=lambda path: (composed(path.rpartition("/")[2]), composed(path), path))
 
 
-def class_folders(folder: Path, exif: bool = True) -> Split:
-    """Each folder in `folder` that holds images is a class."""
+def class_folders(folder: Path, exif: bool = True, keeps: Callable[[str], bool] | None = None) -> Split:
+    """Each folder in `folder` that holds images is a class. `keeps` chooses among the paths within a class's folder."""
     walk = Walk()
     loose, folders = walk.entries(folder)
     spellings = defaultdict(list)
     for name in folders:
-        spellings[composed(name)].append(name)
+        spellings[class_name(name)].append(name)
     counts: dict[str, int] = {}
     listings, empty = [], []
     for name in sorted(spellings):
         first, *others = spellings[name]
-        paths = walk.images_under(folder / first)
-        paths += [f"../{other}/{path}" for other in others for path in walk.images_under(folder / other)]
+        paths, *more = (list(filter(keeps, walk.images_under(folder / own))) for own in spellings[name])
+        paths += [f"../{other}/{path}" for other, own in zip(others, more, strict=True) for path in own]
         if paths:
             counts[name] = len(paths)
             listings.append(f"{first}/" + f"\0{first}/".join(by_file_name(paths)))

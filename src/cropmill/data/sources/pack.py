@@ -1,6 +1,8 @@
 """A folder that `cropmill pack` wrote. Its files are mapped into memory, and each record is checked at first use."""
 
 import io
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -9,13 +11,16 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from cropmill import manifest
+from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
 from cropmill.data import pixels, tiles
 from cropmill.data.encoded import EncodedPhotos
-from cropmill.data.photos import Box, Patch
+from cropmill.data.photos import Box, Patch, Trait
 from cropmill.data.split import Split
 from cropmill.data.tiles import Layout, Tiled
 from cropmill.errors import UserError
+
+UNREAD = 255  # in place of the traits of a file whose header hasn't been read
 
 
 class DamagedPackError(UserError):
@@ -32,7 +37,7 @@ def pack(root: Path, split: str) -> Split | None:
         raise DamagedPackError(index_file, "is damaged or missing")
     index = pa.ipc.open_file(stored).get_batch(0)
     files = {root / f"{split}-{number:04}.arrow": size for number, size in enumerate(own["files"])}
-    photos = PackedPhotos(files, index)
+    photos = PackedPhotos(files, index, about["fixed"], own["index_xxh3"])
     images: Any = photos
     if own["raw_shape"]:
         joined = b"".join(photos.record(row) for row in range(len(photos)))
@@ -58,8 +63,9 @@ def _batches(path: Path, size: int) -> list[tuple[Path, Array, memoryview]]:
 
 
 class PackedPhotos(EncodedPhotos):
-    def __init__(self, files: dict[Path, int], index: pa.RecordBatch) -> None:
+    def __init__(self, files: dict[Path, int], index: pa.RecordBatch, fixed: dict[str, Any], encoding: str) -> None:
         super().__init__(len(index), exif=False)
+        self.encoding, self._root = encoding, next(iter(files)).parent
         self._batches = [batch for path, size in files.items() for batch in _batches(path, size)]
         counts = [len(offsets) - 1 for _, offsets, _ in self._batches]
         if sum(counts) != len(index):
@@ -71,7 +77,12 @@ class PackedPhotos(EncodedPhotos):
         self._orientations[:] = index["orientation"]
         self._layouts = np.column_stack([index[name] for name in Layout._fields])
         self._names, self._hashes = index["name"], index["xxh3"].to_numpy()
+        self._digests = index["digest"].to_numpy() if "digest" in index.schema.names else self._hashes  # format 1
         self._checked = bytearray(len(index))
+        self._traits[self._layouts[:, 0] == 0] = UNREAD
+        self._fixed = {"exif": True} | fixed if (self._orientations != 1).any() else fixed
+        if (self._sizes == self._sizes[0]).all():
+            self.common_size = self.size(0)
 
     def name(self, index: int) -> str:
         return str(self._names[index].as_py())
@@ -98,8 +109,38 @@ class PackedPhotos(EncodedPhotos):
     def check(self, index: int) -> None:
         self.record(index)
 
-    def identity(self, index: int, depth: int) -> object:
-        return int(self._hashes[index])
+    def digest(self, index: int) -> int:
+        """That of the image that was packed."""
+        return int(self._digests[index])
+
+    def stamp(self, index: int) -> int:
+        return int(self._hashes[index]) ^ int(self._digests[index]) >> 1
+
+    def traits(self, index: int) -> int:
+        if self._traits[index] == UNREAD:
+            _, orientation, traits = self._read_header(self.open(index))
+            if orientation != 1:  # a TIFF's, which is applied whatever the policy
+                self._orientations[index] = orientation
+            self._traits[index] = traits & ~Trait.TURNED
+        return int(self._traits[index])
+
+    def orientation(self, index: int) -> int:
+        self.traits(index)
+        return int(self._orientations[index])
+
+    def adopt(self, policy: PixelPolicy) -> None:
+        for key, value in self._fixed.items():
+            wanted = getattr(policy, key)
+            if wanted is not None and wanted != (tuple(value) if isinstance(value, list) else value):
+                shown = json.dumps(wanted, separators=(",", ":"))
+                raise UserError(
+                    f"{self._root} was packed with data.{key}={json.dumps(value)}, which can't be undone, and this "
+                    f"needs {shown}. Use the original images, or pack them again with 'data.{key}={shown}'."
+                )
+        self.policy = replace(policy, exif=False)  # the index has each image's orientation
+
+    def fixed_by(self, traits: int, is_converted: bool) -> dict[str, object]:
+        return super().fixed_by(traits, is_converted) | self._fixed
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
         orientation, layout = int(self._orientations[index]), Layout._make(self._layouts[index].tolist())

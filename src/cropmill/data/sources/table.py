@@ -1,10 +1,11 @@
-"""Two columns of a CSV file, as people and spreadsheets save it."""
+"""A CSV file as people and spreadsheets save it, or JSON Lines."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -29,14 +30,14 @@ class MissingColumnError(UserError):
         self.column = column
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
 def _matches(cells: Sequence[str], column: Column) -> list[int]:
     for group in column.names:
-        names = set(map(_plain, group))
-        if found := [number for number, cell in enumerate(cells) if cell.strip() and _plain(cell) in names]:
+        names = set(map(plain, group))
+        if found := [number for number, cell in enumerate(cells) if cell.strip() and plain(cell) in names]:
             return found
     return []
 
@@ -81,22 +82,58 @@ def read_text(path: Path) -> str:
     raise UserError(f"{path} isn't UTF-8 text. Save it again, as 'CSV UTF-8' or UTF-8.")
 
 
-def read_columns(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
-    """Each row's number, as a spreadsheet shows it, and its cells in `columns`. Empty rows are passed over."""
-    text = read_text(path)
-    try:
+class Table(NamedTuple):
+    header: list[str]
+    places: list[int]  # of the columns that were asked for
+    rows: Iterator[tuple[int, list[str]]]  # each one's number, as a spreadsheet shows it, and a cell for each column
+
+
+def read_table(path: Path, columns: Sequence[Column]) -> Table:
+    """Empty rows are passed over."""
+    text = _as_csv(path) if path.suffix.lower() == ".jsonl" else read_text(path)
+    with _parsing(path):
         separator, header_number, header = _find_header(path, text, columns)
-        places = [_matches(header, column)[0] for column in columns]
-        for number, cells in enumerate(islice(_rows(text, separator), header_number, None), header_number + 1):
-            cells = [cell.strip() for cell in cells]
-            if not any(cells) or cells == [cell.strip() for cell in header]:
-                continue
-            picked = [cells[place] if place < len(cells) else "" for place in places]
-            if any(cells[len(header) :]) or "\n" in "".join(picked):
-                raise UserError(
-                    f"{path}, row {number}: its cells don't line up with the header. "
-                    f"Put quotes around a value that holds {separator!r}, and close each quote."
-                )
-            yield number, picked
+    header, places = [cell.strip() for cell in header], [_matches(header, column)[0] for column in columns]
+
+    def rows() -> Iterator[tuple[int, list[str]]]:
+        with _parsing(path):
+            for number, cells in enumerate(islice(_rows(text, separator), header_number, None), header_number + 1):
+                cells = [cell.strip() for cell in cells]
+                if not any(cells) or cells == header:
+                    continue
+                cells += [""] * (len(header) - len(cells))
+                if any(cells[len(header) :]) or any("\n" in cells[place] for place in places):
+                    raise UserError(
+                        f"{path}, row {number}: its cells don't line up with the header. "
+                        f"Put quotes around a value that holds {separator!r}, and close each quote."
+                    )
+                yield number, cells
+
+    return Table(header, places, rows())
+
+
+def read_columns(path: Path, columns: Sequence[Column]) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number, and its cells in `columns`."""
+    _, places, rows = read_table(path, columns)
+    return ((number, [cells[place] for place in places]) for number, cells in rows)
+
+
+@contextmanager
+def _parsing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except csv.Error as error:
         raise UserError(f"cannot read {path}: {error}. Look for a quote that isn't closed.") from error
+
+
+def _as_csv(path: Path) -> str:
+    """JSON Lines, with a column for each key that holds plain values."""
+    try:
+        records = [dict(json.loads(line)) for line in read_text(path).split("\n") if line.strip()]
+    except (ValueError, TypeError) as error:
+        raise UserError(f"cannot read {path}: {error}. Write one JSON object on each line.") from error
+    keys = {key: None for record in records for key, value in record.items() if not isinstance(value, list | dict)}
+    writer = csv.DictWriter(text := io.StringIO(), list(keys), extrasaction="ignore")
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()

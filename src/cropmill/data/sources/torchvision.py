@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from cropmill.augment.random import Array
+from cropmill.data import deep
 from cropmill.data.files import Files
 from cropmill.data.photos import Box, Patch, Photos
 from cropmill.data.pixels import to_rgb, words_of
@@ -77,8 +78,12 @@ def _convert(dataset: Any, origin: str) -> Split:
     return Split(_Indexed(dataset), np.array(labels), classes, origin)
 
 
+def _rgb(image: Image.Image) -> Image.Image:
+    return to_rgb(deep.to_image(deep.samples_of(image), "full") if deep.is_deep(image) else image)
+
+
 def _pixels_if_small(image: Image.Image) -> Array | None:
-    return np.asarray(image if image.mode == "L" else to_rgb(image)) if max(image.size) <= IN_MEMORY_SIDE else None
+    return np.asarray(image if image.mode == "L" else _rgb(image)) if max(image.size) <= IN_MEMORY_SIDE else None
 
 
 class _Indexed(Photos):
@@ -97,4 +102,4 @@ class _Indexed(Photos):
         return self._sizes[index]
 
     def read(self, index: int, box: Box, shrink: int = 1) -> Patch:
-        return Patch(words_of(to_rgb(self._dataset[index][0])))
+        return Patch(words_of(_rgb(self._dataset[index][0])))
