@@ -20,7 +20,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from cropmill.errors import UserError, closest
-from cropmill.idle import idle_keys, refuse_idle
+from cropmill.idle import Idle, idle_keys, refuse_idle
 from cropmill.manifest import packed_setting
 
 Config = dict[str, Any]
@@ -59,20 +59,23 @@ def compose(name: str, overrides: Sequence[str], config_dir: str | Path | None =
     return config
 
 
-def compose_leniently(
-    name: str, overrides: Sequence[str], config_dir: str | Path | None
-) -> tuple[Config, dict[str, UserError]]:
-    """With an error for each override that would have no effect, for the caller to judge."""
+def compose_leniently(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> tuple[Config, Idle]:
+    """With the overrides that would have no effect, for the caller to judge."""
     with explained(name, overrides, config_dir):
         composed = _compose(name, list(map(quoted, overrides)), config_dir)
         config = resolved(composed, composed.hydra.runtime.choices)
         return config, idle_in(name, composed, config, overrides)
 
 
-def idle_in(name: str, composed: DictConfig, config: Config, overrides: Sequence[str]) -> dict[str, UserError]:
+def idle_in(name: str, composed: DictConfig, config: Config, overrides: Sequence[str]) -> Idle:
     raw: Any = OmegaConf.to_container(composed)
     own = {key: value for key, value in raw.pop("hydra").items() if key not in ("overrides", "runtime")}
     return idle_keys(name, flattened(config), flattened(raw | {"hydra": own}), overrides)
+
+
+def task_overrides(hydra: Any) -> list[str]:
+    """As they were given: reading them from Hydra's config would resolve their interpolations."""
+    return list(OmegaConf.to_container(hydra.overrides.task))  # type: ignore[arg-type]
 
 
 def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
@@ -96,8 +99,15 @@ def quoted(override: str, sweeps: bool = False) -> str:
     """
     key, _, value = override.partition("=")
     name, is_list = key.lstrip("+"), value[:1] + value[-1:] == "[]"
-    if value in ("", "null", "false") or value[0] in "'\"{" or "${" in value:
+    if value in ("", "null", "false") or value[0] in "'\"" or "${" in value:
         return override
+    if value[0] == "{" and not os.path.exists(value):  # noqa: PTH110
+        is_folders = name in ("data.image_folder", "data.split_folders")
+        return (
+            re.sub(r"""(?<=:)[^,}'"]+(?=[,}])""", lambda item: _in_quotes(item[0].strip()), override)
+            if is_folders
+            else override
+        )
     is_text = name in TEXT_KEYS or name == "data.classes"
     if name in TEXT_KEYS and (os.path.exists(value) or not (is_list or (sweeps and "," in value))):  # noqa: PTH110
         is_sweep_call = sweeps and re.fullmatch(r"(choice|glob|range|sort|shuffle)\(.*\)", value)

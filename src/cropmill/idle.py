@@ -13,6 +13,7 @@ from cropmill.errors import UserError, closest
 from cropmill.idle_rules import ONLY_INTERPOLATED, Flat, asks_for_nothing, is_read, rules
 from cropmill.settings import AugSettings, Settings
 
+Idle = Mapping[str, UserError | None]  # with no error if the value asks for nothing
 REFERENCE = re.compile(r"""\$\{\s*(?:oc\.(?:select|dict\.\w+):)?\s*['"]?([\w.]+)(?![\w.]*:)""")
 
 
@@ -29,8 +30,8 @@ def _under(key: str, sections: Iterable[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in sections)
 
 
-def idle_keys(command: str, config: Flat, raw: Flat, overrides: Sequence[str]) -> dict[str, UserError]:
-    """The error for each of the `overrides` that would have no effect. `raw` is `config` before interpolation.
+def idle_keys(command: str, config: Flat, raw: Flat, overrides: Sequence[str]) -> Idle:
+    """Those of the `overrides` that would have no effect. `raw` is `config` before interpolation.
 
     A key that cropmill doesn't know and nothing interpolates is refused outright, whichever file it comes from.
     """
@@ -48,20 +49,22 @@ def idle_keys(command: str, config: Flat, raw: Flat, overrides: Sequence[str]) -
     for key in (key for key in unknown if key in idle and not _is_a_presets(key)):
         names = [name for name in raw if not name.startswith("hydra.") and (name not in unknown or name not in idle)]
         raise UserError(f"there is no setting '{key}'{closest(key, names)}, and nothing interpolates it. Remove it.")
-    return {key: no_effect(key, idle[key]) for key in given if key in idle and not asks_for_nothing(key, config)}
+    return {key: None if asks_for_nothing(key, config) else no_effect(key, idle[key]) for key in given if key in idle}
 
 
-def refuse_idle(jobs: Sequence[tuple[Sequence[str], Mapping[str, UserError]]]) -> None:
+def refuse_idle(jobs: Sequence[tuple[Sequence[str], Idle]]) -> None:
     """Takes each job's overrides and idle keys. A key may be idle in some jobs, unless two then come out alike."""
-    for key, error in jobs[0][1].items():
+    for key in jobs[0][1]:
         if all(key in idle for _, idle in jobs):
-            raise error
-    first_of: dict[tuple[str, ...], Sequence[str]] = {}
+            for error in filter(None, (idle[key] for _, idle in jobs)):
+                raise error
+    first_of: dict[tuple[str, ...], tuple[Sequence[str], Idle]] = {}
     for overrides, idle in jobs:
         effective = tuple(word for word in overrides if not idle.keys() & given_keys([word]))
-        twin = first_of.setdefault(effective, overrides)
+        twin, its_idle = first_of.setdefault(effective, (overrides, idle))
         for key in given_keys(word for word in overrides if word not in twin):
-            raise UserError(f"{idle[key]} Jobs that differ only in it would be the same.")
+            error = idle[key] or its_idle.get(key) or no_effect(key, "nothing uses it")
+            raise UserError(f"{error} Jobs that differ only in it would be the same.")
 
 
 def _not_interpolated(candidates: Mapping[str, str], raw: Flat) -> dict[str, str]:

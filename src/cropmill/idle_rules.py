@@ -15,11 +15,8 @@ ONLY_INTERPOLATED = (
     "aug.flip", "data.flip", "data.recipe.crop", "data.recipe.eval", "data.recipe.pretrained",
     "data.recipe.weight_decay",
 )  # fmt: skip
-# For these, zero isn't the absence of something: it is on by other means, or zero is a value like any other.
-ZERO_MATTERS = (
-    "seed", "data.split_seed", "optim.momentum", "optim.warmup", "optim.warmup_epochs", "optim.weight_decay",
-    "optim.muon.momentum",
-)  # fmt: skip
+# For these, zero or false isn't the absence of something: it is on by other means, or zero is a value like any other.
+ZERO_MATTERS = ("seed", "data.split_seed", "data.background", "data.recipe.", "optim.")
 
 # The shared keys and groups that the commands that don't train read. `data.*` is a source's own keys, and so on.
 _DECODING = "data.threads data.exif data.value_range data.background"
@@ -69,7 +66,7 @@ def asks_for_nothing(key: str, config: Flat) -> bool:
         "logger.mode": "offline",
         "test.tta": "none",
     }
-    return value == anyway[key] if key in anyway else not value and key not in ZERO_MATTERS
+    return value == anyway[key] if key in anyway else not value and not key.startswith(ZERO_MATTERS)
 
 
 def rules(command: str, config: Flat) -> Rules:

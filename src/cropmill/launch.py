@@ -16,7 +16,7 @@ from hydra.core.utils import JobReturn, JobStatus, configure_log, env_override, 
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from cropmill.config import config_loader, idle_in, resolved
+from cropmill.config import config_loader, idle_in, resolved, task_overrides
 from cropmill.errors import UserError
 from cropmill.idle import no_effect, refuse_idle
 from cropmill.output import given_path, write_text
@@ -59,7 +59,7 @@ class Launch:
             HydraConfig.instance().set_config(composed)
             env = {str(name): str(value) for name, value in own.job.env_set.items()}
             with env_override(env):
-                config = resolved(composed, own.runtime.choices) | {"overrides": list(own.overrides.task)}
+                config = resolved(composed, own.runtime.choices) | {"overrides": task_overrides(own)}
             job = Job(self._command, own.runtime.output_dir, config, self._config_dir, sweep and str(sweep), env=env)  # type: ignore[arg-type]
             job.hooks = _HydraHooks(self, job, composed)
             jobs.append(job)
@@ -98,7 +98,7 @@ class Launch:
         _ = self.master.hydra.sweep.dir  # resolved once, so that all jobs get the same time in it
         words = [f"{key}={values}" for key, values in (self.master.hydra.sweeper.params or {}).items()]
         (batch,) = BasicSweeper.split_arguments(
-            self._parser.parse_overrides([*words, *self.master.hydra.overrides.task]), None
+            self._parser.parse_overrides([*words, *task_overrides(self.master.hydra)]), None
         )
         for number, overrides in enumerate(batch):
             composed = self._loader.load_sweep_config(self.master, overrides)

@@ -12,7 +12,14 @@ from helpers import TINY, command, load, load_folder, result_of, rows_of, run, w
 from cropmill import UserError
 from cropmill.config import compose, flattened
 
-BASE = "logger=csv", "trainer.max_epochs=2", "trainer.accelerator=cpu", "data.classes=[1,2]", "model.width=4"
+BASE = (
+    "logger=csv",
+    "trainer.max_epochs=2",
+    "trainer.accelerator=cpu",
+    "trainer.precision=32",
+    "data.classes=[1,2]",
+    "model.width=4",
+)
 # Another value for each key that says what is learned or how it is scored.
 OTHER = [
     "seed=1",
@@ -184,6 +191,7 @@ def test_with_any_key_changed_the_run_differs_or_is_refused(context, quick, capf
         ("train aug=none aug.flip=1", "aug.flip would have no effect"),
         ("train -m optim=adamw optim.momentum=0.1,0.9", "optim.momentum would have no effect"),
         ("train -m optim=sgd,adamw optim.momentum=0.1,0.9", "Jobs that differ only in it"),
+        ("train -m aug=none aug.flip=0,1", "aug.flip would have no effect"),
         ("train -m seed=0,1 hydra.run.dir=r", "a sweep goes into hydra.sweep.dir"),
         ("train hydra.job.chdir=true", "hydra.job.chdir isn't supported"),
         ("train search=example optim=adamw optim.momentum=0.5", "optim.momentum would have no effect"),

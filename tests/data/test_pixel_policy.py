@@ -1,6 +1,7 @@
 """Deep, transparent and turned images keep their content, and a model always sees them as it did in training."""
 
 import json
+import shutil
 import struct
 import zlib
 from pathlib import Path
@@ -177,9 +178,14 @@ def test_the_policy_travels_with_the_model(quick, tmp_path):
     told = json.loads(safe_open("model.safetensors", "pt").metadata()["preprocessing"])
     assert (told["exif"], told["value_range"], told["background"]) == (False, [1000, 1765], 0)
 
+    shutil.copytree("set", "again")
     quick("pack", *data, "output=p")
     quick("pack", *data, "output=small", "max_side=31")
-    for folder, words in ("own", ["split=train"]), ("other", data[:2]), ("packed", ["data=pack", "data.root=p"]):
+    for folder, words in (
+        ("own", ["split=train"]),
+        ("other", ["data.root=again"]),
+        ("packed", ["data=pack", "data.root=p"]),
+    ):
         quick("evaluate", "ckpt=r", *words, f"hydra.run.dir={folder}")
     quick("predict", "ckpt=model.safetensors", "input=set")
     quick("predict", "ckpt=r", "input=set/1/6.png", "output=one.csv")

@@ -32,8 +32,9 @@ def test_the_temperature_that_made_the_labels_is_found(classes, temperature):
 @pytest.mark.parametrize("count", [1, 5, 50, 500])
 def test_a_perfect_validation_claims_no_more_than_its_size_supports(count):
     labels = torch.arange(count) % 3
-    confidence = outcomes_of(3 * torch.eye(3)[labels], labels).calibrated().confidences.mean()
-    assert 1 - 1.3 / (count + 2) < confidence < 1 - 0.3 / (count + 2)
+    plain = outcomes_of(3 * torch.eye(3)[labels], labels)
+    before, after = plain.confidences.mean(), plain.calibrated().confidences.mean()
+    assert max(before, 1 - 1.3 / (count + 2)) <= after <= max(before, 1 - 0.3 / (count + 2))
 
 
 def test_a_validation_that_is_all_wrong_or_nan_gives_a_usable_temperature():

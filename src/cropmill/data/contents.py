@@ -65,7 +65,9 @@ def contents_of(split: Split, threads: int, signed: bool) -> Contents:
     if not (rows and (signed or isinstance(photos, EncodedPhotos))):
         return Contents(stamps)
     kind = np.dtype([("stamp", "<u8"), ("digest", "<u8"), *([("signature", SIGNATURE)] * signed)])
-    whence = (Path(split.origin).absolute(), photos.policy) if isinstance(photos, EncodedPhotos) else stamps[0]
+    whence: object = stamps[0]
+    if isinstance(photos, EncodedPhotos):
+        whence = Path(split.origin).absolute(), Path(photos.name(0)).parent, photos.policy
     path = user_cache_path("cropmill") / "contents" / f"{xxh3_64_hexdigest(ascii((whence, kind)).encode())}.npz"
     known = _read_cache(path, kind)
     places = np.searchsorted(known["stamp"], stamps)

@@ -24,7 +24,7 @@ AT_ONCE = 1024
 
 def signature_of(photos: Photos, index: int) -> Array:
     height, width = photos.size(index)
-    shrink = next((shrink for shrink in SHRINKS if min(height, width) >= 3 * SIDE * shrink), 1)
+    shrink = next((shrink for shrink in SHRINKS if min(height, width) >= 4 * SIDE * shrink), 1)
     return signature_from(photos.read(index, (0, 0, height, width), shrink), (height, width))
 
 
@@ -73,12 +73,18 @@ def _neighbours(signatures: Array) -> Array:
 
 
 def _differ_as_copies_do(first: Array, second: Array) -> Array:
-    """Flat areas change by a few levels. Edges change more: in small images, and above all when they are resized."""
-    short_side = np.minimum(first["size"].min(1), second["size"].min(1))
+    """Flat areas change by a few levels, and edges by more, above all in a resize.
+
+    The thumbnail of a large image averages compression's noise away, and that of a small one can't.
+    """
+    noise = np.minimum(SIDE / np.minimum(first["size"].min(1), second["size"].min(1)), 1) ** 1.5
     resized = (first["size"] != second["size"]).any(1)
-    edge_share = 0.03 + 0.1 * np.minimum(SIDE / short_side, 1) + 0.2 * resized
-    return _within(first["gray"], second["gray"], 3 + 2 * resized, edge_share) & _within(
-        first["colour"], second["colour"], 5, 0.3
+    in_gray = _within(first["gray"], second["gray"], 3 + resized + 24 * noise, 0.08 + 0.17 * resized + 0.15 * noise)
+    overall = np.square(first["gray"].astype(np.float32) - second["gray"]).mean((1, 2)) ** 0.5
+    return (
+        (overall <= 2 + 4 * resized + 7 * noise)
+        & in_gray
+        & _within(first["colour"], second["colour"], 5 + 16 * noise, 0.3)
     )
 
 

@@ -48,7 +48,7 @@ def tiff_header(file: BinaryIO) -> TiffHeader | None:
     if page.photometric > RGB or page.dtype is None:
         return None
     if bands not in (1, 3) and (page.photometric, bands) != (RGB, 4):  # RGB with a fourth byte that means nothing
-        raise ValueError(f"it has {bands} bands, which aren't supported: only 1 (gray) or 3 (RGB) are")
+        raise ValueError(f"it has {bands} bands, which aren't supported. Save 1 of them as gray, or 3 as RGB")
     if page.dtype in (np.uint8, np.bool_) and (bands == 1 or page.photometric == RGB):
         return None
     pixels.refuse_huge(page.imagelength, page.imagewidth)

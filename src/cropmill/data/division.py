@@ -54,7 +54,7 @@ class Division:
             leave_out(name, seen, "model.init_from has trained on them")
         if not self._standard:
             leave_out("val", groups.get("test"), "test has copies of them")
-            for name in ("val", "test") if "train" in splits else ():
+            for name in ("test", "val") if "train" in splits else ():
                 leave_out(
                     name, _irreplaceable(splits["train"], groups["train"], groups.get(name)), "train has copies of them"
                 )
@@ -103,9 +103,12 @@ class Division:
 
 
 def _irreplaceable(train: Split, groups: Array, scored: Array | None) -> Array | None:
-    """A copy leaves the training images rather than the scored ones, except in a class that has no others."""
+    """A copy leaves the training images rather than the scored ones, unless that would take most of its class."""
+    if scored is None:
+        return None
     labels = train.labels[train.rows]
-    return None if scored is None else groups[~np.isin(labels, labels[~np.isin(groups, scored)])]
+    lost = np.bincount(labels[np.isin(groups, scored)], minlength=len(train.classes))
+    return groups[(lost > train.class_counts / 2)[labels]]
 
 
 def thinned(split: Split, stride: int, fraction: float, seed: int) -> Split:

@@ -36,8 +36,9 @@ def settle_policy(splits: Sequence[Split], policy: PixelPolicy, threads: int) ->
         if deep := _some(rows[traits & Trait.DEEP > 0]):
             policy = replace(policy, value_range=policy.value_range or _value_range(photos, deep, threads))
             photos.adopt(policy)
-            low, high = policy.value_range if isinstance(policy.value_range, tuple) else (0, "65535, or 1 for floats,")
-            ends = " to ".join(end if isinstance(end, str) else f"{end:.8g}" for end in (low, high))
+            ends = "0 to 65535, or 0 to 1 for floats,"
+            if isinstance(policy.value_range, tuple):
+                ends = " to ".join(f"{end:.0f}" if abs(end) > 1e5 else f"{end:.6g}" for end in policy.value_range)
             notes[Trait.DEEP] = f"in images of more than 8 bits, {ends} becomes black to white (data.value_range)"
         if clear := _some(rows[traits & Trait.TRANSPARENT > 0]):
             level = _background(photos, clear, threads) if policy.background is None else policy.background
@@ -76,8 +77,8 @@ def _value_range(photos: EncodedPhotos, rows: Sequence[int], threads: int) -> Va
     if 0 < floats.sum() < len(floats) and low >= 0 and found[floats, 2].max() <= 1:
         return "full"  # no one range suits both kinds
     # Images that use most of a sensor's range, or of 0 to 1, get that range, so that more of them don't change it.
-    for top in 1.0, *(2.0**bits - 1 for bits in (8, 10, 12, 14, 16)):
-        if low >= 0 and top / 2 <= high - low and high <= top:
+    for top in (2.0**bits - 1 for bits in ((1, 8) if floats.any() else (8, 10, 12, 14, 16))):
+        if low >= 0 and high - low >= 0.75 * top and high <= top:
             return 0.0, top
     return low, high if high > low else low + 1
 

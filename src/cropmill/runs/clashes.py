@@ -63,6 +63,8 @@ def _about_pixels(data: ImageData) -> Rules:
         yield "data.exif", "a standard dataset's images are used as stored"
     if not any(isinstance(op, ops.Resize) and not (op.size or op.squash or op.crop_fraction) for op in all_ops):
         yield "data.crop_fraction data.crop_mode aug.crop_fraction data.recipe.crop_fraction", "no Resize follows it"
+    if (size := data.train_split.image_size) and size[0] * pipeline.size[1] == size[1] * pipeline.size[0]:
+        yield "data.crop_mode", "the images already have the shape of the model's input"
     if not (pipeline.resizes or data.eval_pipeline.resizes or own.start_size):
         yield "data.interpolation", "no image is resized"
     if not any(getattr(op, "size", None) or isinstance(op, ops.RandomResize) for op in all_ops):

@@ -137,6 +137,8 @@ def _normalisation(settings: Settings, split: Split, expected: Expected | None, 
     if data.normalize is None and expected:
         return expected.normalisation.for_channels(channels)
     name = data.normalize or aug.normalize or "dataset"
+    if (recipe.mean is None) != (recipe.std is None):
+        raise UserError("data.recipe.mean and data.recipe.std go together. Give both, or neither.")
     if name == "dataset" and recipe.mean and recipe.std:
         stated_for = split.channels if split.image_size else len(recipe.mean)  # photos are always decoded as RGB
         return Normalisation(recipe.mean, recipe.std).check(stated_for).for_channels(channels)

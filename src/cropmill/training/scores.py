@@ -62,14 +62,17 @@ class Outcomes:
     def calibrated(self) -> "Outcomes":
         """At the temperature that minimises the loss (Guo et al., 2017).
 
-        On few images, or with no mistake among them, that would be near zero. So, as in Platt scaling, the labels are
-        taken to be wrong once in n + 2 times, and the temperature's logarithm has a standard normal prior.
+        On few images, or with no mistake among them, that would be near zero. So its logarithm has a standard normal
+        prior and, as in Platt scaling, the labels are taken to be wrong once in n + 2 times. That doubt only limits
+        sharpening: it takes real mistakes to raise the temperature above 1.
         """
-        from scipy.optimize import minimize_scalar
-
         if not np.isfinite(self.logits).all():
             return self
-        doubt = 1 / (len(self) + 2)
+        temperature = self._fitted_temperature(doubt=1 / (len(self) + 2))
+        return replace(self, temperature=temperature if temperature <= 1 else max(self._fitted_temperature(0), 1.0))
+
+    def _fitted_temperature(self, doubt: float) -> float:
+        from scipy.optimize import minimize_scalar
 
         def cost(log_temperature: float) -> float:
             logs = replace(self, temperature=math.exp(log_temperature))._log_probabilities
@@ -77,7 +80,7 @@ class Outcomes:
             return log_temperature**2 / 2 - float(((1 - doubt) * logs[:, 0] + doubt * of_others).sum())
 
         found = minimize_scalar(cost, bounds=(-MOST_LOG_TEMPERATURE, MOST_LOG_TEMPERATURE), options={"xatol": 1e-3})
-        return replace(self, temperature=float(f"{math.exp(found.x):.3g}"))
+        return float(f"{math.exp(found.x):.3g}")
 
     @property
     def right(self) -> Array:
