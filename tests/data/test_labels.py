@@ -192,3 +192,18 @@ def test_names_on_the_command_line_are_taken_as_typed(tmp_path):
     write(tmp_path / "train.csv", ("file", "1.10"), *put(tmp_path / "2024", ["rayé", "côtelé", "007", "other"]))
     words = "data.image_folder=2024", "data.label_column=1.10", "data.classes=[rayé,côtelé,007]"
     assert counts(tmp_path, *words, kind="csv") == {"train": 3}
+
+
+@pytest.mark.parametrize(
+    "names", [("dog", "DOG"), ("dog", "dog."), ("dog", "\uff44og"), ("1", "1.0"), ("12", "1.2E+01")]
+)
+def test_one_class_in_two_spellings_is_refused(names, tmp_path):
+    write(tmp_path / "train.csv", ("file", "label"), *zip(dict(put(tmp_path, "abcd")), (*names, "A", "a"), strict=True))
+    with pytest.raises(UserError, match="both the class"):
+        read(tmp_path, kind="csv")
+    write(
+        tmp_path / "train.csv",
+        ("file", "label"),
+        *zip(dict(put(tmp_path, "abcd")), ("7", "007", "A", "a"), strict=True),
+    )
+    assert len(read(tmp_path, kind="csv")["train"]) == 4

@@ -202,3 +202,9 @@ def test_the_policy_travels_with_the_model(quick, tmp_path):
     assert "was packed with data.exif=false" in quick(
         "evaluate", "ckpt=r", "data=pack", "data.root=p", "data.exif=true", status=1
     )
+
+
+def test_a_stack_of_planes_isnt_taken_for_its_first(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.zeros((5, 8, 8), np.uint16))
+    with pytest.raises(UserError, match="stack of several bands"):
+        Files(tmp_path, ["a.tif"]).check(0)

@@ -1,6 +1,7 @@
 """A source's splits made ready for training: one list of classes, and readable files that are each listed once."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -71,7 +72,7 @@ def read_splits(source: Source, chosen_classes: Sequence[str] | None = None) -> 
     if not splits or ("train" in found and "train" not in splits):
         where = next((split.origin for split in found.values()), "data.root")
         raise UserError(
-            f"{where} has no labelled images. " + " ".join(f"{note}." for note in notes) + " Check data.root."
+            f"{where} has no labelled images. " + "".join(f"{note}. " for note in notes) + "Check data.root."
         )
     first = next(iter(splits.values()))
     classes = list(first.classes) if chosen_classes is None else _chosen(first, chosen_classes)
@@ -141,7 +142,11 @@ def refuse_respelled_classes(split: Split) -> None:
     """'Cat' beside 'cat', or '1' beside '1.0', is nearly always one class. 'A' beside 'a' is two."""
     seen: dict[str, str] = {}
     for name in split.classes:
-        key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", name.casefold() if len(name) > 2 else name)
+        key = unicodedata.normalize("NFKC", name)
+        if re.fullmatch(r"-?\d+[.,]0+|-?\d(\.\d+)?[eE]\+?\d\d?", key):  # as a spreadsheet writes a whole number
+            key = f"{float(key.replace(',', '.')):.12g}"
+        elif len(name) > 2:
+            key = key.casefold().rstrip(".")
         if seen.setdefault(key, name) != name:
             raise UserError(
                 f"{split.origin} has both the class '{seen[key]}' and the class '{name}'. Spell it one way or, if they "

@@ -40,6 +40,7 @@ def tiff_header(file: BinaryIO) -> TiffHeader | None:
     try:
         with tifffile.TiffFile(file) as tiff:
             page = tiff.pages.first
+            is_stack = len(tiff.pages) > 1 and tiff.pages[1].shape == page.shape
             orientation = pixels.known_orientation(page.tags.valueof("Orientation"))
     except Exception:
         return None
@@ -51,6 +52,8 @@ def tiff_header(file: BinaryIO) -> TiffHeader | None:
         raise ValueError(f"it has {bands} bands, which aren't supported. Save 1 of them as gray, or 3 as RGB")
     if page.dtype in (np.uint8, np.bool_) and (bands == 1 or page.photometric == RGB):
         return None
+    if is_stack:  # channels or slices, of which the first alone would mislead
+        raise ValueError("it is a stack of several bands or slices, which isn't supported. Save one plane, or 3 as RGB")
     pixels.refuse_huge(page.imagelength, page.imagewidth)
     return TiffHeader((page.imagelength, page.imagewidth), orientation, has_alpha)
 

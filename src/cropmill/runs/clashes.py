@@ -7,6 +7,7 @@ from cropmill.idle import no_effect
 from cropmill.idle_rules import Rules
 from cropmill.runs.job import Job
 from cropmill.training.datamodule import ImageData
+from cropmill.training.inputs import is_imagenet
 
 
 def refuse_clashes(data: ImageData, step: int) -> None:
@@ -46,6 +47,8 @@ def _about_splits(data: ImageData) -> Rules:
     has_own_val = val is not None and val.images is not data.train_split.images
     if has_own_val and own.val_fraction:
         yield "data.val_fraction", "the dataset has a validation split of its own"
+    if val is None and own.val_fraction and data.settings.model.pretrained and is_imagenet(own):
+        yield "data.val_fraction", "pretrained weights have seen ImageNet's training images, so none are held out"
     if (has_own_val or not own.val_fraction) and own.fraction == 1:
         yield "data.split_seed", "no images are held out"
     if val is None:

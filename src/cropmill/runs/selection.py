@@ -19,7 +19,7 @@ from cropmill.runs.job import Job
 from cropmill.runs.trained import Trained
 from cropmill.runs.training_images import provenance_of
 from cropmill.settings import DataSettings
-from cropmill.training.inputs import listed_dataset, source_of, with_policy
+from cropmill.training.inputs import is_imagenet, listed_dataset, source_of, with_policy
 
 
 class Selection(NamedTuple):
@@ -66,6 +66,7 @@ def select(job: Job, data: DataSettings, trained: Trained, is_own_data: bool, th
                 raise UserError(f"there are no labelled val images in {data.root}. Check data.root and split.")
             chosen = np.isin(split.rows, held.rows)
             dataset, roles = _with_rows(dataset, chosen, name, None), None if roles is None else roles[chosen]
+            name = "train" if trained.weights == "pretrained" and is_imagenet(data) else name
     elif name == "train":
         name = "test" if not wanted else "train" if roles is None else "unseen"
 

@@ -20,7 +20,7 @@ from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.models.build import Expected, expected_input
 from cropmill.settings import Settings
-from cropmill.training.inputs import choose_preprocessing, open_dataset, training_ops, training_size
+from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s, and saves 3 to 50 ns a pixel on a CPU.
 COMPILE_FROM = 10**9  # pixels in the whole job
@@ -59,7 +59,11 @@ class ImageData(LightningDataModule):
         donor: Provenance | None = None,
     ) -> "ImageData":
         threads = settings.data.threads or cores or usable_cores()
-        return cls.of_dataset(settings, open_dataset(settings.data, threads, donor), device, threads, expected)
+        if not (settings.model.pretrained and is_imagenet(settings.data) and settings.data.val_fraction):
+            return cls.of_dataset(settings, open_dataset(settings.data, threads, donor), device, threads, expected)
+        dataset = open_dataset(replace(settings.data, val_fraction=0), threads, donor)
+        note = "pretrained weights have seen ImageNet's training images, so none are held out"
+        return cls.of_dataset(settings, replace(dataset, notes=[*dataset.notes, note]), device, threads, expected)
 
     @classmethod
     def of_dataset(

@@ -52,6 +52,10 @@ def source_of(data: DataSettings) -> Source:
     return read
 
 
+def is_imagenet(data: DataSettings) -> bool:
+    return data.target.endswith(("sources.imagenet.imagenet", "sources.imagenet_variants.imagenet32"))
+
+
 def read_dataset(data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Dataset:
     """The source's own splits, checked, and decoded by one policy: the model's, if it has one already."""
     dataset = listed_dataset(data, source_of(data))

@@ -40,6 +40,8 @@ def csv(
             skips = on_error == "skip" and split == "train"
             files += labelled_files(table, rows, finder.find, root, skips)
             used.append(table)
+    if split in tables and split != "train" and not (files or notes):
+        notes.append(f"{tables[split]} has no rows of the {split} split")
     if not (files or notes or split in tables):
         return None
     origin = str(tables[split]) if split in tables else f"{next(iter(used or tables.values()))} ({split})"

@@ -109,6 +109,11 @@ def _label_file(
             for row, path in zip(rows, paths, strict=True)
             if path and row.label
         }
+        if is_meant and not pairs and table.parent == place and subfolders(place):
+            raise UserError(
+                f"{table} labels none of the images in {place}. Correct it or, to go by the folders, "
+                "set data.label_file=false."
+            )
         if pairs and (
             given or _table_decides(table, pairs, is_meant, place == root and any(row.split for row in rows))
         ):

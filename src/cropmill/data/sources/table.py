@@ -128,10 +128,14 @@ def _parsing(path: Path) -> Iterator[None]:
 
 def _as_csv(path: Path) -> str:
     """JSON Lines, with a column for each key that holds plain values."""
-    try:
-        records = [dict(json.loads(line)) for line in read_text(path).split("\n") if line.strip()]
-    except (ValueError, TypeError) as error:
-        raise UserError(f"cannot read {path}: {error}. Write one JSON object on each line.") from error
+    records = []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            records += [dict(json.loads(line))] if line.strip() else []
+        except (ValueError, TypeError):
+            raise UserError(
+                f"{path}, line {number} isn't a JSON object. Write one whole object on each line."
+            ) from None
     keys = {key: None for record in records for key, value in record.items() if not isinstance(value, list | dict)}
     writer = csv.DictWriter(text := io.StringIO(), list(keys), extrasaction="ignore")
     writer.writeheader()
