@@ -11,7 +11,7 @@ import torch
 from benchmarks.inputs import Inputs
 
 USUAL = ("loaders", "augmenters", "presets", "epoch")
-OTHERS = ("threads", "indexing", "predict", "commands", "accuracy", "kills")
+OTHERS = ("threads", "indexing", "copies", "predict", "commands", "accuracy", "kills")
 
 
 def main() -> None:
@@ -35,6 +35,7 @@ def main() -> None:
         f"{args.threads} threads, torch {torch.__version__}"
     )
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["XDG_CACHE_HOME"] = scratch  # so that each file is new to cropmill
         inputs = Inputs(Path(scratch), args.data, args.photos, args.threads, args.only)
         for name in args.names or USUAL:
             import_module(f"benchmarks.{name}").run(inputs)

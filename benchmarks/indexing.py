@@ -39,6 +39,7 @@ def run(inputs: Inputs) -> None:
     )
 
     words = "data.image_size=16", "data.compile=false", "trainer.limit_train_batches=100"
+    words += ("data.recipe.standard=true",)  # as ImageNet is, so that no thumbnails are made
     loader = inputs.load_photos(*words, root=root).train_dataloader()
     sizes = []
     for _ in range(5):

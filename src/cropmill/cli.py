@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
-from cropmill.config import explained, quoted, resolved, task_overrides
+from cropmill.config import explained, quoted, resolved
 from cropmill.errors import UserError, about_the_disk, closest
 from cropmill.extras import require
 from cropmill.launch import Launch
@@ -138,7 +138,7 @@ def _hand_to_hydra(command: str, overrides: list[str], config_dir: str | None) -
 
         own = HydraConfig.get()
         with explained(command, overrides, config_dir):
-            config = resolved(composed, own.runtime.choices) | {"overrides": task_overrides(own)}
+            config = resolved(composed, own)
         return run_for_plugin(
             Job(command, own.runtime.output_dir, config, config_dir, str(Path(own.sweep.dir).absolute()))
         )

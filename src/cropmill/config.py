@@ -20,8 +20,8 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from cropmill.errors import UserError, closest
-from cropmill.idle import Idle, idle_keys, refuse_idle
-from cropmill.manifest import packed_setting
+from cropmill.idle import Idle, given_keys, idle_keys, refuse_idle
+from cropmill.manifest import packed_setting, with_remembered
 
 Config = dict[str, Any]
 GROUPS = ("data", "aug", "model", "optim", "trainer", "logger", "experiment")
@@ -63,14 +63,14 @@ def compose_leniently(name: str, overrides: Sequence[str], config_dir: str | Pat
     """With the overrides that would have no effect, for the caller to judge."""
     with explained(name, overrides, config_dir):
         composed = _compose(name, list(map(quoted, overrides)), config_dir)
-        config = resolved(composed, composed.hydra.runtime.choices)
-        return config, idle_in(name, composed, config, overrides)
+        config = resolved(composed, composed.hydra)
+        return config, idle_in(name, composed, config)
 
 
-def idle_in(name: str, composed: DictConfig, config: Config, overrides: Sequence[str]) -> Idle:
+def idle_in(name: str, composed: DictConfig, config: Config) -> Idle:
     raw: Any = OmegaConf.to_container(composed)
     own = {key: value for key, value in raw.pop("hydra").items() if key not in ("overrides", "runtime")}
-    return idle_keys(name, flattened(config), flattened(raw | {"hydra": own}), overrides)
+    return idle_keys(name, flattened(config), flattened(raw | {"hydra": own}), config["overrides"])
 
 
 def task_overrides(hydra: Any) -> list[str]:
@@ -78,8 +78,9 @@ def task_overrides(hydra: Any) -> list[str]:
     return list(OmegaConf.to_container(hydra.overrides.task))  # type: ignore[arg-type]
 
 
-def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
-    """Plain values, with the name of the file that each group chose."""
+def resolved(composed: DictConfig, hydra: Any) -> Config:
+    """Plain values, with the overrides and the name of the file that each group chose."""
+    overrides, choices = task_overrides(hydra), hydra.runtime.choices
     config: Config = {}
     for key in map(str, composed):
         if key != "hydra":
@@ -89,7 +90,12 @@ def resolved(composed: DictConfig, choices: Mapping[str, Any]) -> Config:
                 if OmegaConf.is_config(value)
                 else value
             )
-    return config | {"choices": {group: choices[group] for group in GROUPS if choices.get(group)}}
+    if "data" in config:
+        config["data"] = with_remembered(config["data"], given_keys(overrides))
+    return config | {
+        "choices": {group: choices[group] for group in GROUPS if choices.get(group)},
+        "overrides": overrides,
+    }
 
 
 def quoted(override: str, sweeps: bool = False) -> str:

@@ -5,13 +5,15 @@ A key takes effect if the command reads it, or if a key that takes effect interp
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import fields
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from importlib.resources import files
+from typing import Any
 
 from cropmill.errors import UserError, closest
 from cropmill.idle_rules import ONLY_INTERPOLATED, Flat, asks_for_nothing, is_read, rules
-from cropmill.settings import AugSettings, Settings
+from cropmill.settings import Settings
 
 Idle = Mapping[str, UserError | None]  # with no error if the value asks for nothing
 REFERENCE = re.compile(r"""\$\{\s*(?:oc\.(?:select|dict\.\w+):)?\s*['"]?([\w.]+)(?![\w.]*:)""")
@@ -35,8 +37,9 @@ def idle_keys(command: str, config: Flat, raw: Flat, overrides: Sequence[str]) -
 
     A key that cropmill doesn't know and nothing interpolates is refused outright, whichever file it comes from.
     """
+    config = defaultdict(lambda: None, config)  # a key may have been deleted, which Settings reports
     given, known, reasons = given_keys(overrides), _known_keys(command), dict[str, str]()
-    unknown, everything = [key for key in raw if not _under(key, known)], (*raw, *given)
+    unknown, everything = [key for key in raw if not _is_known(key, known)], (*raw, *given)
     for sections, reason in rules(command, config):
         reasons = {key: reason for key in everything if _under(key, sections.split())} | reasons
     reasons = {
@@ -80,11 +83,21 @@ def _not_interpolated(candidates: Mapping[str, str], raw: Flat) -> dict[str, str
 
 
 def _known_keys(command: str) -> list[str]:
-    """Sections refuse their own unknown keys, but for `aug`, whose presets may add any."""
-    texts = [(files("cropmill.conf") / f"{name}.yaml").read_text("utf-8") for name in (command, "groups")]
-    sections = [field.name for field in fields(Settings) if field.name != "aug"]
-    own = [key for text in texts for key in re.findall(r"^(\w+):", text, re.MULTILINE)]
-    return [*own, *sections, "search", *(f"aug.{field.name}" for field in fields(AugSettings))]
+    text = (files("cropmill.conf") / f"{command}.yaml").read_text("utf-8")
+    own = re.findall(r"^(\w+):", text, re.MULTILINE)
+    return [*own, "search", "trust", "sweep.parallel", *_leaves(Settings)] if "- groups" in text else own
+
+
+def _leaves(section: Any, prefix: str = "") -> Iterator[str]:
+    for field in fields(section):
+        key = f"{prefix}{'_target_' if field.name == 'target' else field.name}"
+        yield from _leaves(field.type, f"{key}.") if is_dataclass(field.type) else [key]
+
+
+def _is_known(key: str, known: Sequence[str]) -> bool:
+    """Further keys of a source, a model or the trainer are passed on to those, which refuse what they don't take."""
+    is_passed_on = _under(key, ("data", "model", "trainer")) and not _under(key, ["data.recipe"]) and "seed" in known
+    return is_passed_on or _under(key, known)
 
 
 def _is_a_presets(key: str) -> bool:

@@ -89,7 +89,7 @@ def _in_scoring(command: str, config: Flat) -> Rules:
 def _about_data(config: Flat) -> Rules:
     is_stated, named = config["data.mean"] is not None, config["data.normalize"]
     recipes = "data.recipe.normalize data.recipe.mean data.recipe.std"
-    if reads_no_folder(config["data._target_"]):
+    if reads_no_folder(str(config["data._target_"])):
         yield "data.root", NO_FOLDER
     if not config["data.start_size"]:
         yield "data.grow", "it needs data.start_size"
@@ -111,7 +111,7 @@ def _about_data(config: Flat) -> Rules:
 
 def _about_the_model(config: Flat) -> Rules:
     is_trained = config["model.pretrained"] or config["model.init_from"]
-    if config["model.init_from"] or (is_trained and config["model._target_"].startswith("cropmill.")):
+    if config["model.init_from"] or (is_trained and str(config["model._target_"]).startswith("cropmill.")):
         if not config["data.normalize"]:
             keys = "aug.normalize data.recipe.normalize data.recipe.mean data.recipe.std"
             yield keys, "trained weights bring their own. Use data.normalize"

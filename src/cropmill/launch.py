@@ -59,11 +59,11 @@ class Launch:
             HydraConfig.instance().set_config(composed)
             env = {str(name): str(value) for name, value in own.job.env_set.items()}
             with env_override(env):
-                config = resolved(composed, own.runtime.choices) | {"overrides": task_overrides(own)}
+                config = resolved(composed, own)
             job = Job(self._command, own.runtime.output_dir, config, self._config_dir, sweep and str(sweep), env=env)  # type: ignore[arg-type]
             job.hooks = _HydraHooks(self, job, composed)
             jobs.append(job)
-            idle.append((job.overrides, idle_in(self._command, composed, config, job.overrides)))
+            idle.append((job.overrides, idle_in(self._command, composed, config)))
         if not jobs[0].config.get("search"):  # which judges them together with the keys that it varies
             refuse_idle(idle)
         return jobs

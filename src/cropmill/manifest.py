@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,15 @@ from cropmill.errors import NO_ROOT, UserError
 
 NAME = "pack.json"
 VERSION = 2
-# The `data` keys that a pack keeps for training, with the values that a pack of format 1 implies where it lacks them.
-REMEMBERED: dict[str, Any] = {
-    **dict.fromkeys(("batch_size", "image_size", "val_fraction", "flip", "recipe")),
+# The `data` keys that a pack keeps for training. conf/data/pack.yaml interpolates the first five. The others apply
+# where the config still has these defaults, so that a preset may set them; a pack of format 1 lacks them.
+INTERPOLATED = ("batch_size", "image_size", "val_fraction", "flip", "recipe")
+DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("eval_batch_size", "eval_size", "start_size", "channels", "normalize", "mean", "std")),
     **dict.fromkeys(("crop_fraction", "crop_mode", "interpolation", "exif", "value_range", "background")),
     **{"grow": [0.0, 0.75], "split_seed": 0, "balance": False, "white": 1},
 }
+REMEMBERED = (*INTERPOLATED, *DEFAULTS)
 
 
 def checksum(manifest: dict[str, Any]) -> str:
@@ -49,7 +52,7 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     recipe, splits = manifest["settings"]["recipe"], manifest["splits"].values()
     standard = all(own["raw_shape"] for own in splits) or all(re.fullmatch(r"n\d{8}", n) for n in manifest["classes"])
     implied = {"channels": 1 if len(recipe["mean"] or ()) == 1 else None, "recipe": recipe | {"standard": standard}}
-    return manifest | {"fixed": {}, "settings": REMEMBERED | manifest["settings"] | implied}
+    return manifest | {"fixed": {}, "settings": DEFAULTS | manifest["settings"] | implied}
 
 
 def packed_setting(root: object, key: str) -> Any:
@@ -65,3 +68,12 @@ def packed_setting(root: object, key: str) -> Any:
         {"aug": {"train": settings["recipe"]["crop"], "eval": settings["recipe"]["eval"]}}, f"the pack {root}"
     )
     return reduce(lambda node, name: node[name], key.split("."), settings)
+
+
+def with_remembered(data: dict[str, Any], given: Collection[str]) -> dict[str, Any]:
+    """A `data` section, with what its pack remembers, if it names one."""
+    if not str(data.get("_target_")).endswith("sources.pack.pack"):
+        return data
+    settings = read(Path(str(data["root"])).expanduser())["settings"]
+    unset = (key for key, default in DEFAULTS.items() if data.get(key) == default and f"data.{key}" not in given)
+    return data | {key: settings[key] for key in unset}

@@ -150,7 +150,7 @@ CIRCUMSTANCES = [
 
 
 def test_every_key_is_tried():
-    keys = {key for key in flattened(compose("train", [])) if not key.startswith("choices.")}
+    keys = {key for key in flattened(compose("train", [])) if not key.startswith(("choices.", "overrides"))}
     assert keys == {word.partition("=")[0] for word in OTHER} | set(CIRCUMSTANCES)
 
 
@@ -186,6 +186,10 @@ def test_with_any_key_changed_the_run_differs_or_is_refused(context, quick, capf
     [
         ("train +optimizer.lr=0.5", "no setting 'optimizer.lr' (closest: 'optim.lr')"),
         ("train +aug.cut_mix=1.0", "no setting 'aug.cut_mix' (closest: 'aug.cutmix')"),
+        ("train +data.recipe.epoch=3", "closest: 'data.recipe.epochs'"),
+        ("train +sweep.paralel=3", "closest: 'sweep.parallel'"),
+        ("train ~optim.ema", "optim needs a value for 'ema'"),
+        ("export ckpt=r +data.image_size=3", "no setting 'data.image_size'"),
         ("preview +aug.cut_mix=1.0", "closest: 'aug.cutmix'"),
         ("train +aug.padding=2", "aug=none doesn't use it"),
         ("train aug=none aug.flip=1", "aug.flip would have no effect"),
@@ -220,7 +224,15 @@ def test_a_key_that_is_interpolated_or_serves_some_jobs_takes_effect(quick, tmp_
 
 
 def test_a_training_commands_overrides_are_valid_for_the_commands_around_it(quick):
-    words = *BASE, "optim=adamw", "optim.betas=[0.8,0.9]", "test.tta=flip", "seed=3", "checkpoint.every_n_steps=5"
+    words = (
+        *BASE,
+        "optim=adamw",
+        "optim.betas=[0.8,0.9]",
+        "test.tta=flip",
+        "seed=3",
+        "data.start_size=4",
+        "checkpoint.every_n_steps=5",
+    )
     for name in "inspect", "preview", "find-lr":
         quick(name, *words, "trust=mine", "sweep.parallel=1")
     assert load(*words).classes == ["1", "2"]
@@ -284,6 +296,7 @@ def test_a_pack_remembers_what_it_is_given(cli, tmp_path):
     cli("pack", "output=q", "data.split_seed=4", "data.channels=3", "data.normalize=half")
     data = load("data=pack", "data.root=q")
     assert data.preprocessing.target.normalisation.mean == (0.5,) * 3
+    assert load("data=pack", "data.root=q", "aug=caffe").preprocessing.target.normalisation.bgr
     assert (
         data.dataset.val.rows.tolist()
         != load("data=pack", "data.root=q", "data.split_seed=0").dataset.val.rows.tolist()

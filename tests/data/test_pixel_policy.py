@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import imagecodecs
@@ -149,11 +150,13 @@ def test_a_large_profile_and_a_jpeg_coded_as_rgb(cli, tmp_path):
     assert PngImagePlugin.MAX_TEXT_CHUNK == 1 << 20
 
 
-@pytest.mark.parametrize(("name", "mode"), [("convnext_tiny.fb_in22k_ft_in1k_384", "squash"), (None, "border")])
-def test_timms_crop_modes(name, mode, photos):
-    name = name or next(n for n in timm.list_pretrained() if timm.get_pretrained_cfg(n).crop_mode == mode)
+@pytest.mark.parametrize("mode", ["squash", "border"])
+def test_timms_crop_modes(mode, photos, monkeypatch):
+    name = "convnext_tiny.fb_in22k_ft_in1k_384"
     config = timm.get_pretrained_cfg(name)
-    assert config.crop_mode == mode
+    assert config.crop_mode == "squash"
+    config = replace(config, crop_mode=mode, crop_pct=0.9)
+    monkeypatch.setattr(timm, "get_pretrained_cfg", lambda _: config)
     data = load_folder(photos, "model=timm", f"model.name={name}", "model.pretrained=true")
     keys = {key: getattr(config, key) for key in ("mean", "std", "interpolation", "crop_pct", "crop_mode")}
     theirs, (images, _, indices) = timm.data.create_transform(32, **keys), epoch(data.test_dataloader())

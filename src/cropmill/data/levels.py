@@ -8,12 +8,14 @@ import numpy as np
 
 from cropmill.augment.pixel_policy import PixelPolicy, ValueRange
 from cropmill.augment.random import Array, keys_of, mix
+from cropmill.data.dataset import CHECKED_UP_TO
 from cropmill.data.encoded import EncodedPhotos
 from cropmill.data.photos import Trait, UnreadableError
 from cropmill.data.split import Split
 from cropmill.data.threads import in_parallel
 
-HEADERS, DECODED = 100_000, 256  # of a split, at most
+HEADERS = 5000  # of a split that is too large to have had them all checked
+DECODED = 256
 STRAY_SHARE = 1e-4  # of an image's values at each end, such as hot pixels
 MARKER_GAP = 4  # a value that lies this many times an image's whole spread away from it marks missing data
 BACKGROUNDS = (255, 0, 128)
@@ -31,7 +33,7 @@ def settle_policy(splits: Sequence[Split], policy: PixelPolicy, threads: int) ->
         photos.adopt(policy)
         if not isinstance(photos, EncodedPhotos):
             continue
-        rows = split.rows[np.sort(mix(keys_of(6), split.rows).argsort()[:HEADERS])]
+        rows = split.rows if len(split) <= CHECKED_UP_TO else np.array(_some(split.rows, HEADERS))
         traits = np.fromiter(in_parallel(partial(_traits, photos), rows.tolist(), threads), np.int64)
         if deep := _some(rows[traits & Trait.DEEP > 0]):
             policy = replace(policy, value_range=policy.value_range or _value_range(photos, deep, threads))
@@ -57,8 +59,8 @@ def _traits(photos: EncodedPhotos, row: int) -> int:
         return 0
 
 
-def _some(rows: Array) -> list[int]:
-    return rows[mix(keys_of(6), rows).argsort()[:DECODED]].tolist()
+def _some(rows: Array, count: int = DECODED) -> list[int]:
+    return rows[mix(keys_of(6), rows).argsort()[:count]].tolist()
 
 
 def _value_range(photos: EncodedPhotos, rows: Sequence[int], threads: int) -> ValueRange | None:

@@ -35,7 +35,7 @@ def refuse_clashes(data: ImageData, step: int) -> None:
 
 
 def refuse_idle_for_data(job: Job, data: ImageData) -> None:
-    if job.command == "train" and data.settings.test.tta != "none" and data.dataset.test is None:
+    if data.settings.test.tta != "none" and data.dataset.test is None:
         raise no_effect("test.tta", "there is no test split. `cropmill evaluate` can apply it to the validation images")
     for keys, reason in (*_about_splits(data), *_about_pixels(data)):
         for key in filter(job.was_given, keys.split()):

@@ -131,7 +131,6 @@ class Search:
         template = self._template
         overrides = [*template.overrides, *_words(trial.params)]
         config, _ = compose_leniently("train", overrides, template.config_dir)
-        config["overrides"] = overrides
         for group, key in ("data", "root"), ("model", "init_from"):  # as absolute as they were when the search began
             if not {group, f"{group}.{key}"} & self._space.keys():
                 config[group][key] = template.config[group][key]

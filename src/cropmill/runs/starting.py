@@ -22,7 +22,7 @@ from cropmill.runs.job import Job
 from cropmill.runs.recovered_split import division_for, recovered
 from cropmill.runs.trained import Trained
 from cropmill.runs.training_images import provenance_of, stored_provenance
-from cropmill.settings import Settings
+from cropmill.settings import ModelSettings, Settings, section
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import read_dataset
 
@@ -37,7 +37,7 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
     if (settings.model.freeze or settings.model.unfreeze) and not (donor or settings.model.pretrained):
         raise UserError("freezing needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>.")
     if donor:
-        settings = _with_model_of(donor.card, job)
+        settings = _with_model_of(donor.card, job, settings)
         seen = provenance_of(donor.card, donor.path, job, settings.data, settings.data.threads or cores)
         data = ImageData.from_settings(
             settings, cores=cores, expected=_expected_by(donor.card.preprocessing), donor=seen
@@ -49,7 +49,8 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
         data = ImageData.from_settings(settings, cores=cores)
-    refuse_idle_for_data(job, data)
+    if job.command == "train":
+        refuse_idle_for_data(job, data)
     model = settings.model
     size = data.train_pipeline().size
     torch.manual_seed(settings.seed)
@@ -99,8 +100,8 @@ def start_again(settings: Settings, card: Card, folder: RunFolder, cores: int) -
     return ImageData(settings, dataset, card.preprocessing, "cpu", threads), card, card.architecture.build()
 
 
-def _with_model_of(donor: Card, job: Job) -> Settings:
-    architecture, settings = donor.architecture, Settings.of(job.config)
+def _with_model_of(donor: Card, job: Job, settings: Settings) -> Settings:
+    architecture = donor.architecture
     model, fixed = settings.model, {"small_stem": architecture.small_stem, "pretrained": False}
     if job.was_given("model") and model.target != architecture.target:
         raise UserError(f"model.init_from holds a {architecture.name}, which model= doesn't name. Leave model= out.")
@@ -118,8 +119,8 @@ def _with_model_of(donor: Card, job: Job) -> Settings:
         raise UserError(f"data.channels can't take effect: model.init_from takes {channels} channel(s). Leave it out.")
     scale = {} if job.was_given("model.finetune_lr_scale") else {"finetune_lr_scale": donor.finetune_lr_scale}
     job.config["model"] = {k: v for k, v in job.config["model"].items() if k not in model.options} | theirs | scale
-    settings = Settings.of(job.config)
-    return replace(settings, data=replace(settings.data, channels=channels))  # type: ignore[arg-type]
+    model = section(ModelSettings, job.config["model"], "model")
+    return replace(settings, model=model, data=replace(settings.data, channels=channels))  # type: ignore[arg-type]
 
 
 def _expected_by(preprocessing: Preprocessing) -> Expected:

@@ -31,12 +31,13 @@ def csv(
     if not tables:
         raise UserError(f"{root} has no train.csv. Give your table that name, or correct data.root.")
     columns, files, used, notes = LabelColumns(path_column, label_column, split_column), [], [], []
+    finder = Finder(root, [])
     for own, table in tables.items():
         rows = _rows(table, columns, own, split)
         if rows is None or (split == "test" and rows and not any(row.label for row in rows)):
             notes.append(f"{table} has no labels for the test split, so that isn't scored")
         elif rows:
-            finder = Finder(root, _folders(root, split, image_folder, rows[0].name))
+            finder = finder.within(_folders(root, finder, split, image_folder, rows[0].name))
             skips = on_error == "skip" and split == "train"
             files += labelled_files(table, rows, finder.find, root, skips)
             used.append(table)
@@ -60,13 +61,13 @@ def _rows(table: Path, columns: LabelColumns, own: str, split: str) -> list[Row]
         raise
 
 
-def _folders(root: Path, split: str, given: str | Mapping | None, example: str) -> list[str]:
+def _folders(root: Path, finder: Finder, split: str, given: str | Mapping | None, example: str) -> list[str]:
     """Where to look for a split's images. If a folder of its own has the `example`, no other split's is looked in."""
     if isinstance(given, Mapping):
-        return [given[split]] if split in given else _folders(root, split, given.get("train"), example)
+        return [given[split]] if split in given else _folders(root, finder, split, given.get("train"), example)
 
     def holding(folders: list[str]) -> list[str]:
-        return [folder for folder in folders if Finder(root, [folder]).find(example, str(root))]
+        return [folder for folder in folders if finder.within([folder]).find(example, str(root))]
 
     def usual(own: str) -> list[str]:
         names = [f"{name}{end}" for name in SPLIT_NAMES[own] for end in ("", "_images")]
@@ -100,4 +101,4 @@ def _folders(root: Path, split: str, given: str | Mapping | None, example: str) 
         return ordinary if holding(ordinary) else named_for("train") + ordinary
     if own := holding(usual(split)) or ([] if holding(shared) else named_for(split)):
         return own + shared
-    return usual(split) + _folders(root, "train", None, example)
+    return usual(split) + _folders(root, finder, "train", None, example)

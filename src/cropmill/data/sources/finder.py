@@ -13,12 +13,18 @@ from cropmill.errors import UserError
 class Finder:
     """Finds a file as Windows and macOS would, whatever its letter case, and also without its extension."""
 
-    def __init__(self, root: Path, bases: Sequence[str]) -> None:
+    def __init__(
+        self, root: Path, bases: Sequence[str], listings: dict[str, dict[str, list[str]]] | None = None
+    ) -> None:
         self._root = root
-        self._listings: dict[str, dict[str, list[str]]] = {}
+        self._listings = {} if listings is None else listings
         self._bases = [
             found for base in dict.fromkeys(bases) if (found := self._follow("", base, "data.root")) is not None
         ]
+
+    def within(self, bases: Sequence[str]) -> "Finder":
+        """One for other folders under the same root, which lists no folder again."""
+        return Finder(self._root, bases, self._listings)
 
     def find(self, name: str, where: str) -> str | None:
         name = name.replace("\\", "/")
