@@ -2,7 +2,7 @@
 
 from benchmarks.inputs import Inputs
 from benchmarks.timing import run_python
-from cropmill.terminal import say, table
+from cropmill.console import say, table
 
 COUNTS = 200, 2000
 # A tiny network, so that what is timed is cropmill.

@@ -14,10 +14,10 @@ from torch.nn.functional import cross_entropy
 from benchmarks.inputs import Inputs
 from benchmarks.reference import torchvision_loader
 from benchmarks.timing import race_reported, show, timed
-from cropmill.config import compose
+from cropmill.config.compose import compose
 from cropmill.models.resnet import CifarResNet
-from cropmill.runs import fit
-from cropmill.runs.job import Job
+from cropmill.jobs import train as fit
+from cropmill.launch.job import Job
 from cropmill.training.devices import native_precision
 from cropmill.training.views import DTYPES
 

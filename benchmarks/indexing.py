@@ -11,7 +11,7 @@ from torchvision.datasets import ImageFolder
 from benchmarks.inputs import Inputs, collage
 from benchmarks.timing import race, show
 from cropmill.data.sources.folder import folder
-from cropmill.terminal import say
+from cropmill.console import say
 
 CLASSES, EACH = 1000, 1280
 

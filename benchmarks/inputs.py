@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 import cropmill
-from cropmill.config import compose
-from cropmill.manifest import REMEMBERED
-from cropmill.terminal import say
+from cropmill.config.compose import compose
+from cropmill.config.manifest import REMEMBERED
+from cropmill.console import say
 from cropmill.training.datamodule import ImageData
 
 PHOTOS = 1920

@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from benchmarks.inputs import Inputs
-from cropmill.terminal import say
+from cropmill.console import say
 
 KILLS = 20
 RUN = (

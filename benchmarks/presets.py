@@ -5,7 +5,7 @@ from importlib.resources import files
 from benchmarks.inputs import Inputs
 from benchmarks.reference import torchvision_loader
 from benchmarks.timing import passes, race
-from cropmill.terminal import say, table
+from cropmill.console import say, table
 
 
 def run(inputs: Inputs) -> None:

@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 from cropmill.augment import ops
 from cropmill.augment.ops.overlays import EIGENVALUES, EIGENVECTORS
 from cropmill.augment.plan import Target
-from cropmill.data.photos import Photos
+from cropmill.data.decoding.photos import Photos
 from cropmill.data.split import Split
 from cropmill.training.datamodule import ImageData
 

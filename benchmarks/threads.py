@@ -8,9 +8,10 @@ from unittest import mock
 import simplejpeg
 
 from benchmarks.inputs import Inputs
-from cropmill.data import encoded, resizing
-from cropmill.data.packing import write_pack
-from cropmill.terminal import say, table
+from cropmill.data.decoding import encoded
+from cropmill.data.decoding import resizing
+from cropmill.data.pack.writing import write_pack
+from cropmill.console import say, table
 
 
 def run(inputs: Inputs) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cropmill.terminal import say, table
+from cropmill.console import say, table
 
 Epoch = Callable[[], int]  # makes one pass, and returns the number of images
 # A child's peak memory starts from its parent's, so a small process stands between.

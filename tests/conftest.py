@@ -62,16 +62,14 @@ def quick(cli, monkeypatch):
     from importlib import import_module
     from types import SimpleNamespace
 
-    from cropmill.runs.worker import WORK
-
     def supervise(jobs, parallel=1, watch=None, ended=None):
         for job in jobs:
             job.folder.path.mkdir(parents=True, exist_ok=True)
             job.folder.log.touch()
-            import_module(f"cropmill.runs.{WORK[job.command]}").work(job)
+            import_module(f"cropmill.jobs.{job.command}").work(job)
             ended(SimpleNamespace(job=job, pruned=False, process=SimpleNamespace(returncode=0)))
         return 0
 
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what a job puts there is undone
-    monkeypatch.setattr("cropmill.runs.sweep.supervise", supervise)
+    monkeypatch.setattr("cropmill.commands.sweep.supervise", supervise)
     return cli

@@ -22,8 +22,8 @@ from cropmill.augment.parse import parse_ops
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.plan import Target
 from cropmill.data import Split
-from cropmill.data.loader import Loader
-from cropmill.data.order import Order
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
 
 REPOSITORY = Path(__file__).parent.parent
 LEVELS = Normalisation((0.0,) * 3, (1.0,) * 3, white=255.0)  # batches then hold plain levels

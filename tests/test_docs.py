@@ -16,9 +16,9 @@ from torch import nn
 import cropmill
 from cropmill import UserError
 from cropmill.augment import ops
-from cropmill.config import compose
-from cropmill.runs import fit
-from cropmill.runs.job import Job
+from cropmill.config.compose import compose
+from cropmill.jobs import train as fit
+from cropmill.launch.job import Job
 
 EXPERIMENTS = sorted(file.name.removesuffix(".yaml") for file in (files("cropmill.conf") / "experiment").iterdir())
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]

@@ -21,9 +21,9 @@ def load_data(
 
     Its batches arrive on `device`, or under a Trainer on the Trainer's device.
     """
-    from cropmill.config import compose
-    from cropmill.plugins import findable
-    from cropmill.settings import Settings
+    from cropmill.config.compose import compose
+    from cropmill.config.trust import findable
+    from cropmill.config.settings import Settings
     from cropmill.training.datamodule import ImageData
 
     config = compose("train", overrides, config_dir)

@@ -14,14 +14,14 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from omegaconf import DictConfig, OmegaConf
 
-from cropmill.config import explained, quoted, resolved
+from cropmill.config.compose import explained, quoted, resolved
 from cropmill.errors import UserError, about_the_disk, closest
-from cropmill.extras import require
-from cropmill.launch import Launch
-from cropmill.runs.job import Job
-from cropmill.runs.naming import folder_name
-from cropmill.startup import imported
-from cropmill.terminal import complain, facts, go_silent, say
+from cropmill.config.extras import require
+from cropmill.launch.command_line import Launch
+from cropmill.launch.job import Job
+from cropmill.launch.naming import folder_name
+from cropmill.launch.imports import imported
+from cropmill.console import complain, facts, go_silent, say
 
 COMMANDS = {
     "train": "train a classifier, sweep over settings with -m, or resume",

@@ -16,7 +16,7 @@ from cropmill.augment.ops import GaussianBlur, colour, policies
 from cropmill.augment.ops.affine import affine
 from cropmill.augment.plan import Plan, Target
 from cropmill.augment.random import Draw
-from cropmill.data.photos import to_words
+from cropmill.data.decoding.photos import to_words
 
 PIXELS = pictures(8, 30, 44)
 PIXELS[6], PIXELS[7, ..., 1] = np.random.default_rng(0).integers(0, 256, PIXELS[6].shape), 77

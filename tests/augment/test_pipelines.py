@@ -14,10 +14,10 @@ from benchmarks.reference import counterpart
 from cropmill import UserError
 from cropmill.augment import Draw, Plan
 from cropmill.augment.normalisation import NAMED
-from cropmill.config import compose
+from cropmill.config.compose import compose
 from cropmill.data import Files, Split
 from cropmill.data.dataset import Dataset
-from cropmill.settings import Settings
+from cropmill.config.settings import Settings
 from cropmill.training.datamodule import ImageData
 
 PRESETS, DATASETS = (

@@ -67,7 +67,7 @@ def test_one_table_over_several_test_sets_and_unrelated_classes_are_an_error(tra
 
 
 def test_scoring_among_a_datasets_own_classes_and_grouping_by_shape(trained, photos):
-    from cropmill.runs.evaluation import _Among, _by_shape, _matched
+    from cropmill.jobs.evaluate import _Among, _by_shape, _matched
     from cropmill.runs.trained import Trained
 
     model, split = Trained.load(trained), load_folder(photos, "data.classes=[red,blue]").dataset.test

@@ -50,7 +50,7 @@ def test_the_command_line_imports_no_torch():
 
 
 def test_a_missing_extra_names_its_install_command(cli, monkeypatch):
-    monkeypatch.setattr("cropmill.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("cropmill.config.extras.find_spec", lambda name: None)
     assert 'pip install ".[search]"' in cli("train", "search=example", status=1)
     assert 'pip install ".[onnx]"' in cli("export", "ckpt=any", status=1)
 

@@ -6,7 +6,7 @@ from helpers import load_folder, picture
 from PIL import Image, ImageDraw
 
 from cropmill.data import Files, Split
-from cropmill.data.contents import contents_of
+from cropmill.data.splitting.contents import contents_of
 
 COPIES = {
     "jpg": lambda image, path: image.save(path, quality=50),
@@ -66,7 +66,7 @@ def test_copies_never_lie_on_both_sides_of_the_hold_out(seed, tmp_path):
 
 
 def test_a_file_is_decoded_once_until_it_changes(tmp_path, monkeypatch):
-    from cropmill.data import contents
+    from cropmill.data.splitting import contents
 
     decoded, signature_of = [], contents.signature_of
     monkeypatch.setattr(contents, "signature_of", lambda *own: decoded.append(own[1]) or signature_of(*own))

@@ -10,8 +10,8 @@ import pytest
 from helpers import load, serving
 
 from cropmill import UserError
-from cropmill.data import download
-from cropmill.data.download import Remote, fetch, fetch_folder
+from cropmill.data.sources import download
+from cropmill.data.sources.download import Remote, fetch, fetch_folder
 
 
 def archive(*members):

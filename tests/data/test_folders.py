@@ -11,7 +11,7 @@ from torchvision.datasets import ImageFolder
 
 from cropmill import UserError
 from cropmill.data import Split
-from cropmill.data.holdout import hold_out
+from cropmill.data.splitting.holdout import hold_out
 
 
 @pytest.fixture

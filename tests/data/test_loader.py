@@ -10,8 +10,8 @@ from helpers import epoch, load, load_folder, loader_of, pictures
 
 from cropmill import UserError
 from cropmill.data import Files, Split
-from cropmill.data.loader import Loader
-from cropmill.data.order import Order
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
 
 
 def sharded(loader, rank, ranks, **options):

@@ -8,8 +8,9 @@ import torch
 from helpers import epoch, load, load_folder, picture
 from PIL import Image
 
-from cropmill import UserError, manifest
-from cropmill.data import packing
+from cropmill.config import manifest
+from cropmill import UserError
+from cropmill.data.pack import writing as packing
 
 
 def size_of(folder):

@@ -19,7 +19,7 @@ from safetensors import safe_open
 
 from cropmill import UserError
 from cropmill.data import Files
-from cropmill.data.photos import to_bytes
+from cropmill.data.decoding.photos import to_bytes
 
 XMP = '<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
 

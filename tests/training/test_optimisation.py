@@ -11,14 +11,14 @@ from sklearn import metrics
 from torch import nn
 from torch.optim import lr_scheduler, swa_utils
 
-from cropmill.config import compose
+from cropmill.config.compose import compose
 from cropmill.models.small import SmallCNN
-from cropmill.settings import Settings
+from cropmill.config.settings import Settings
 from cropmill.training.hardware import Hardware
 from cropmill.training.module import Classifier, training_loss
-from cropmill.training.optimisers import build_optimiser, parameter_groups
+from cropmill.training.optim import build_optimiser, parameter_groups
 from cropmill.training.schedule import Schedule
-from cropmill.training.scores import Scores
+from cropmill.training.metrics import Scores
 from cropmill.training.views import logits_of
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from cropmill.arguments import checked_value
 from cropmill.commands import train
-from cropmill.runs.job import Job
+from cropmill.launch.job import Job
 
 
 def run(jobs: Sequence[Job]) -> int:

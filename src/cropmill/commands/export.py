@@ -16,12 +16,12 @@ from torch import Tensor, nn
 
 from cropmill.arguments import checked_value
 from cropmill.errors import UserError
-from cropmill.extras import require
-from cropmill.output import claim_outputs, given_path, sync, writing
+from cropmill.config.extras import require
+from cropmill.files import claim_outputs, given_path, sync, writing
 from cropmill.runs.folder import shown
-from cropmill.runs.job import Job
+from cropmill.launch.job import Job
 from cropmill.runs.trained import Trained, files_of
-from cropmill.terminal import facts
+from cropmill.console import facts
 
 TOLERANCE = 1e-3  # of a logit, as a share of the largest
 CHECKED_BATCHES = (1, 5)  # the export is traced with 2

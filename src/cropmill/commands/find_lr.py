@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cropmill.arguments import Count, Positive, checked_value
 from cropmill.commands import train
-from cropmill.runs.job import Job
+from cropmill.launch.job import Job
 
 
 def run(jobs: Sequence[Job]) -> int:

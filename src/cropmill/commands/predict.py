@@ -11,11 +11,11 @@ import torch
 from rich.progress import MofNCompleteColumn
 
 from cropmill.arguments import Count, checked_value
-from cropmill.data.files import Files
-from cropmill.data.forgiving import Forgiving
-from cropmill.data.levels import settle_policy
-from cropmill.data.loader import Loader
-from cropmill.data.order import Order
+from cropmill.data.decoding.files import Files
+from cropmill.data.decoding.forgiving import Forgiving
+from cropmill.data.decoding.policy import settle_policy
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
 from cropmill.data.sources.finder import Finder
 from cropmill.data.sources.labels import PATH_NAMES
 from cropmill.data.sources.listing import Walk
@@ -25,15 +25,16 @@ from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.models.parts import head_of
-from cropmill.output import claim_outputs, given_path
-from cropmill.plugins import findable
-from cropmill.progress import bar
+from cropmill.files import claim_outputs, given_path
+from cropmill.config.trust import findable
+from cropmill.console import bar
 from cropmill.runs.folder import shown
-from cropmill.runs.job import Job
-from cropmill.runs.predictions import embedding_file, prediction, prediction_file
-from cropmill.runs.trained import Trained, files_of, scoring_batch_size
-from cropmill.settings import Settings
-from cropmill.terminal import complain, say
+from cropmill.launch.job import Job
+from cropmill.reports.predictions import embedding_file, prediction, prediction_file
+from cropmill.runs.trained import Trained, files_of
+from cropmill.jobs.scoring import scoring_batch_size, trained_for
+from cropmill.config.settings import Settings
+from cropmill.console import complain, say
 from cropmill.training.devices import best_accelerator, keep_freed_memory
 from cropmill.training.views import logits_of
 
@@ -52,7 +53,7 @@ def run(jobs: Sequence[Job]) -> int:
     if output.suffix.lower() not in (".csv", ".jsonl"):
         raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
     with findable(config, job.config_dir):
-        trained = Trained.for_job(job, settings)
+        trained = trained_for(job, settings)
     read = [*(path for path in inputs if path.is_file()), *files_of(config["ckpt"]), *_label_tables(trained)]
     claim_outputs([output, *filter(None, [embeddings])], config["overwrite"], chain[str | Path](read, paths))
     files = Files(Path.cwd(), paths)

@@ -13,20 +13,20 @@ from cropmill.arguments import checked_value
 from cropmill.augment.parse import describe
 from cropmill.augment.random import keys_of
 from cropmill.data.dataset import Dataset
-from cropmill.data.holdout import shuffled_by_class
-from cropmill.data.loader import Loader
-from cropmill.data.order import Order
+from cropmill.data.splitting.holdout import shuffled_by_class
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.output import atomically, claim_outputs, given_path
-from cropmill.pages.pictures import as_pictures, thumbnail
-from cropmill.pages.sheet import Section, contact_sheet
-from cropmill.plugins import findable
+from cropmill.files import atomically, claim_outputs, given_path
+from cropmill.reports.pictures import as_pictures, thumbnail
+from cropmill.reports.sheet import Section, contact_sheet
+from cropmill.config.trust import findable
 from cropmill.runs.folder import shown
-from cropmill.runs.job import Job
-from cropmill.runs.sweep import name_by_differences
-from cropmill.settings import Settings
-from cropmill.terminal import facts, say
+from cropmill.launch.job import Job
+from cropmill.commands.sweep import name_by_differences
+from cropmill.config.settings import Settings
+from cropmill.console import facts, say
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import files_read, read_dataset
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import yaml
 
-from cropmill.config import flattened, parse_overrides
+from cropmill.config.compose import flattened, parse_overrides
 from cropmill.errors import UserError, closest
-from cropmill.idle import given_keys, idle_keys, no_effect, refuse_idle
-from cropmill.output import given_path
-from cropmill.plugins import refuse_untrusted
-from cropmill.runs.comparison import LENGTHS
+from cropmill.config.idle import given_keys, idle_keys, no_effect, refuse_idle
+from cropmill.files import given_path
+from cropmill.config.trust import refuse_untrusted
+from cropmill.reports.comparison import LENGTHS
 from cropmill.runs.folder import RunFolder, shown
-from cropmill.runs.job import Job
-from cropmill.runs.sweep import job_folders, name_by_differences, run_one, run_sweep
-from cropmill.settings import Settings
-from cropmill.terminal import say
+from cropmill.launch.job import Job
+from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
+from cropmill.config.settings import Settings
+from cropmill.console import say
 
 # These change where and how fast a run goes on, and not what it learns from.
 MAY_CHANGE = (
@@ -60,7 +60,7 @@ def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = F
         name_by_differences(jobs)
         return run_sweep(folder.path, list(filter(is_left, jobs)), job.config["sweep"]["parallel"])
     if is_search:
-        from cropmill.runs.search import Search
+        from cropmill.commands.search import Search
 
         for key in filter(lambda key: flattened(folder.config())[key] != changes[key], changes.keys() & LENGTHS):
             raise UserError(

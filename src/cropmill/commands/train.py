@@ -8,15 +8,15 @@ from pathlib import Path
 from cropmill.arguments import Count, checked_value
 from cropmill.commands.resume import stored_job
 from cropmill.errors import UserError
-from cropmill.extras import require
-from cropmill.idle import no_effect
-from cropmill.output import without_passwords
-from cropmill.plugins import outside_modules
-from cropmill.ranks import outside_launch
-from cropmill.runs.job import Job
-from cropmill.runs.naming import was_restarted
-from cropmill.runs.sweep import job_folders, name_by_differences, run_one, run_sweep
-from cropmill.settings import Settings
+from cropmill.config.extras import require
+from cropmill.config.idle import no_effect
+from cropmill.files import without_passwords
+from cropmill.config.trust import outside_modules
+from cropmill.launch.cluster import outside_launch
+from cropmill.launch.job import Job
+from cropmill.launch.naming import was_restarted
+from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
+from cropmill.config.settings import Settings
 
 
 def run(jobs: Sequence[Job]) -> int:
@@ -80,7 +80,7 @@ def _claimed(job: Job) -> Job:
 
 def _search(jobs: Sequence[Job]) -> int:
     require("search=", "search", "optuna")
-    from cropmill.runs.search import Search
+    from cropmill.commands.search import Search
 
     job, *others = jobs
     if others:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.photos import ArrayPhotos, Photos
+from cropmill.data.decoding.photos import ArrayPhotos, Photos
 from cropmill.errors import UserError
 
 _INVISIBLE = dict.fromkeys((0xAD, 0x200B, 0x200E, 0x200F, *range(0x202A, 0x202F), 0x2060, 0xFEFF))

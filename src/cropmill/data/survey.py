@@ -8,14 +8,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cropmill.augment.random import Array
-from cropmill.data.contents import Contents
-from cropmill.data.copies import SIGNATURE, signature_from
+from cropmill.data.splitting.contents import Contents
+from cropmill.data.splitting.copies import SIGNATURE, signature_from
 from cropmill.data.dataset import Dataset
-from cropmill.data.photos import Patch, UnreadableError
-from cropmill.data.pixels import image_of
+from cropmill.data.decoding.photos import Patch, UnreadableError
+from cropmill.data.decoding.pixels import image_of
 from cropmill.data.split import Split
 from cropmill.data.threads import in_parallel
-from cropmill.progress import tracked
+from cropmill.console import tracked
 
 Place = tuple[str, int]  # a split's name, and a row of it
 LEVELS = np.arange(256) / 255

@@ -1,1 +1,1 @@
-"""Run folders, the processes that fill them, and what is stored there."""
+"""What is stored: run folders, checkpoints and their migrations, and loading a trained model."""

@@ -14,7 +14,7 @@ from cropmill.arguments import Positive, checked
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.errors import UserError
 from cropmill.models.build import Architecture
-from cropmill.output import atomically
+from cropmill.files import atomically
 from cropmill.runs.migrations import card_from_format_1
 
 VERSION = 2

@@ -15,7 +15,7 @@ from cropmill.errors import UserError
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card
 from cropmill.runs.journal import Journal
-from cropmill.runs.signals import Stopped, on_stop
+from cropmill.launch.signals import Stopped, on_stop
 from cropmill.training.datamodule import ImageData
 from cropmill.training.module import Classifier
 

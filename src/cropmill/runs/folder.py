@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from cropmill.errors import UserError
-from cropmill.output import write_json, write_text
+from cropmill.files import write_json, write_text
 from cropmill.runs.migrations import config_from_format_1
 
 VERSION = 2

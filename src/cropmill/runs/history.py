@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from cropmill.errors import UserError
-from cropmill.output import writing
+from cropmill.files import writing
 
 FIGURES = ("loss", "top1", "top5", "mean_per_class")
 COLUMNS = (

@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.progress import TaskProgressColumn, TextColumn
 
-from cropmill.progress import bar
+from cropmill.console import bar
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.history import FIGURES, History, best_top1
 from cropmill.runs.trackers import Tracker
-from cropmill.terminal import percent, say
+from cropmill.console import percent, say
 
 
 class Journal:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cropmill.errors import UserError
-from cropmill.output import atomically
+from cropmill.files import atomically
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card, DamagedError
 from cropmill.runs.folder import RunFolder, shown

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from cropmill.runs.folder import shown
-from cropmill.training.scores import Outcomes
+from cropmill.training.metrics import Outcomes
 
 
 class Tracker:

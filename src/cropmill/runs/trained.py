@@ -17,16 +17,14 @@ from cropmill.errors import UserError
 from cropmill.models.build import Architecture, expected_input
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
-from cropmill.output import given_path
-from cropmill.plugins import findable, refuse_untrusted
+from cropmill.files import given_path
+from cropmill.config.trust import findable, refuse_untrusted
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card
 from cropmill.runs.folder import RunFolder
-from cropmill.runs.job import Job
-from cropmill.settings import DataSettings, Settings
+from cropmill.launch.job import Job
+from cropmill.config.settings import DataSettings, Settings
 
-CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slower
-GPU_BATCH = 128
 
 
 def weights_file(path: Path) -> Path:
@@ -65,12 +63,6 @@ def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
             return card, {key: file.get_tensor(key) for key in file.keys()}, "exported"  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise UserError(f"{path} is damaged, or wasn't written by `cropmill export`. Export it again.") from None
-
-
-def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], accelerator: str, ranks: int = 1) -> int:
-    """The user's, or else what suits the device. A dataset's own was chosen for training."""
-    given = data.eval_batch_size or (job.was_given("data.batch_size") and data.batch_size)
-    return given or ranks * (max(CPU_BATCH_PIXELS // math.prod(size), 1) if accelerator == "cpu" else GPU_BATCH)
 
 
 def code_named_by(card: Card) -> dict[str, Any]:
@@ -130,31 +122,6 @@ class Trained:
         target = replace(target, crop_mode=expected.crop_mode)
         card = Card(list(sorted_ids()), architecture, Preprocessing(["Resize", "CenterCrop"], target), {})
         return cls(architecture.build(pretrained=True), card, "pretrained")._ready()
-
-    @classmethod
-    def for_job(cls, job: Job, settings: Settings) -> "Trained":
-        """What `ckpt=` or `model=` names, with any preprocessing that the command line sets outright."""
-        config, data = job.config, settings.data
-        trained = (
-            cls.load(Path(str(config["ckpt"])), config["trust"], job.config_dir)
-            if config["ckpt"]
-            else cls.published(settings)
-        )
-        given: dict[str, Any] = {"size": data.image_size} if job.was_given("data.image_size") else {}
-        keys = {"size": "eval_size"} | {key: key for key in ("crop_fraction", "crop_mode", "interpolation")}
-        given |= {name: getattr(data, key) for name, key in keys.items() if job.was_given(f"data.{key}")}
-        preprocessing = trained.card.preprocessing
-        target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
-        stated: dict[str, Any] = {
-            "exif": data.exif is not False,
-            "value_range": data.value_range,
-            "background": data.background,
-        }
-        pixels = replace(
-            preprocessing.pixels, **{key: value for key, value in stated.items() if job.was_given(f"data.{key}")}
-        )
-        preprocessing = replace(preprocessing, target=target, pixels=pixels)
-        return replace(trained, card=replace(trained.card, preprocessing=preprocessing))
 
     def for_scoring(self, sizes: Iterable[tuple[int, int]]) -> nn.Module:
         """The network, known to take images of these sizes, with its batch norms folded away."""

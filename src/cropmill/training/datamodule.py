@@ -9,17 +9,17 @@ from pytorch_lightning import LightningDataModule
 
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.data.cache import CachedPhotos, free_memory
+from cropmill.data.loading.cache import CachedPhotos, free_memory
 from cropmill.data.dataset import Dataset
-from cropmill.data.loader import Loader
-from cropmill.data.order import Order
-from cropmill.data.photos import Photos
-from cropmill.data.provenance import Provenance
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
+from cropmill.data.decoding.photos import Photos
+from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.models.build import Expected, expected_input
-from cropmill.settings import Settings
+from cropmill.config.settings import Settings
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s, and saves 3 to 50 ns a pixel on a CPU.

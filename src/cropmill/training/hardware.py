@@ -16,8 +16,8 @@ from torch.distributed.fsdp.wrap import size_based_auto_wrap_policy
 from cropmill.arguments import refuse_unknown
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.ranks import outside_launch
-from cropmill.settings import TrainerSettings
+from cropmill.launch.cluster import outside_launch
+from cropmill.config.settings import TrainerSettings
 from cropmill.training.devices import best_accelerator, keep_freed_memory, native_precision
 
 SHARD_FROM = 1_000_000  # weights; FSDP gathers one such unit at a time

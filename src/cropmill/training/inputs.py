@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
-from cropmill import manifest
+from cropmill.config import manifest
 from cropmill.arguments import call, locate
 from cropmill.augment import ops
 from cropmill.augment.normalisation import NAMED, Normalisation
@@ -23,15 +23,15 @@ from cropmill.data.dataset import (
     without_damage,
     without_repeats,
 )
-from cropmill.data.division import Division
-from cropmill.data.files import Files
-from cropmill.data.levels import settle_policy
-from cropmill.data.loader import SMALL_SIDE
-from cropmill.data.provenance import Provenance
+from cropmill.data.splitting.division import Division
+from cropmill.data.decoding.files import Files
+from cropmill.data.decoding.policy import settle_policy
+from cropmill.data.loading.loader import SMALL_SIDE
+from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.models.build import Expected
-from cropmill.settings import AugSettings, DataSettings, Settings
+from cropmill.config.settings import AugSettings, DataSettings, Settings
 
 PHOTO_SIZE = (224, 224)
 

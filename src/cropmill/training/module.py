@@ -7,13 +7,13 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cropmill.data.loader import Batch
+from cropmill.data.loading.loader import Batch
 from cropmill.models.parts import stage_numbers
-from cropmill.settings import OptimSettings, Settings
+from cropmill.config.settings import OptimSettings, Settings
 from cropmill.training.ema import MovingAverage
-from cropmill.training.optimisers import build_optimiser, parameter_groups
+from cropmill.training.optim import build_optimiser, parameter_groups
 from cropmill.training.schedule import Schedule
-from cropmill.training.scores import Outcomes, Scores
+from cropmill.training.metrics import Outcomes, Scores
 from cropmill.training.views import logits_of
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cropmill.settings import MuonSettings
+from cropmill.config.settings import MuonSettings
 
 QUINTIC = 3.4445, -4.7750, 2.0315  # chosen for a steep slope at 0, and not for exact convergence
 

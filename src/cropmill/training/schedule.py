@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from cropmill.settings import OptimSettings
+from cropmill.config.settings import OptimSettings
 
 ONE_CYCLE = 0.3, 1 / 25, 1 / 25e4  # the share of the steps spent rising, and the first and last factors, as in torch
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.download import Remote, fetch, fetch_folder, refuse_bomb
+from cropmill.data.sources.download import Remote, fetch, fetch_folder, refuse_bomb
 from cropmill.data.sources.reading import reading, text, unpickle
 from cropmill.data.split import Split
 from cropmill.errors import UserError

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cropmill.data.holdout import hold_out
+from cropmill.data.splitting.holdout import hold_out
 from cropmill.data.sources.reading import DIGITS
 from cropmill.data.split import Split
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.download import Remote, fetch, refuse_bomb
+from cropmill.data.sources.download import Remote, fetch, refuse_bomb
 from cropmill.data.sources.reading import DIGITS, reading
 from cropmill.data.split import Split
 

@@ -7,8 +7,8 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from cropmill.data.files import ArchiveMembers, Files
-from cropmill.data.photos import Photos
+from cropmill.data.decoding.files import ArchiveMembers, Files
+from cropmill.data.decoding.photos import Photos
 from cropmill.data.sources.listing import Walk, class_folders
 from cropmill.data.sources.reading import reading
 from cropmill.data.sources.table import Column, read_columns

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropmill.data.files import Files
+from cropmill.data.decoding.files import Files
 from cropmill.data.sources.split_names import split_called
 from cropmill.data.sources.table import Column, Table, plain, read_table
 from cropmill.data.split import Split, class_name

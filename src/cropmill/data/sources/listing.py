@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cropmill.data.files import Files
+from cropmill.data.decoding.files import Files
 from cropmill.data.split import Split, class_name, composed
 from cropmill.errors import UserError, some
 

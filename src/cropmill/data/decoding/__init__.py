@@ -1,0 +1,1 @@
+"""From an image file to upright 8-bit pixels."""

@@ -1,0 +1,1 @@
+"""Writing packs. data/sources/pack.py reads them."""

@@ -1,0 +1,1 @@
+"""What a job does: train, evaluate or find a learning rate."""

@@ -1,0 +1,76 @@
+"""Settings that turn out to clash, or to have no effect, once the dataset is known. idle_rules.py has the rest."""
+
+from cropmill.augment import ops
+from cropmill.data.decoding.encoded import EncodedPhotos
+from cropmill.errors import UserError
+from cropmill.config.idle import no_effect
+from cropmill.config.idle_rules import Rules
+from cropmill.launch.job import Job
+from cropmill.training.datamodule import ImageData
+from cropmill.training.inputs import is_imagenet
+
+
+def refuse_clashes(data: ImageData, step: int) -> None:
+    settings = data.settings
+    optim, model = settings.optim, settings.model
+    needs_whole = {
+        "optim.ema": optim.ema,
+        "optim=muon": optim.name == "muon",
+        "model.freeze": model.freeze or model.unfreeze,
+        "trainer.gradient_clip_val": settings.trainer.gradient_clip_val,
+    }
+    for name in (name for name, used in needs_whole.items() if used and settings.trainer.strategy == "fsdp"):
+        raise UserError(f"{name} needs whole weights on each device. Set trainer.strategy=ddp.")
+    if settings.trainer.patience and data.dataset.val is None:
+        raise UserError("trainer.patience needs validation images, and there are none. Raise data.val_fraction.")
+    if step > data.total_steps:
+        raise UserError(
+            f"this run is at step {step:,}, past its new end, {data.total_steps:,}. Give it more epochs or steps."
+        )
+    if len(data.classes) < 2:
+        raise UserError(
+            f"{data.train_split.origin} has only the class '{data.classes[0]}'. Set "
+            "data.root to the folder that holds the classes."
+        )
+
+
+def refuse_idle_for_data(job: Job, data: ImageData) -> None:
+    if data.settings.test.tta != "none" and data.dataset.test is None:
+        raise no_effect("test.tta", "there is no test split. `cropmill evaluate` can apply it to the validation images")
+    for keys, reason in (*_about_splits(data), *_about_pixels(data)):
+        for key in filter(job.was_given, keys.split()):
+            raise no_effect(key, reason)
+
+
+def _about_splits(data: ImageData) -> Rules:
+    own, val = data.settings.data, data.dataset.val
+    has_own_val = val is not None and val.images is not data.train_split.images
+    if has_own_val and own.val_fraction:
+        yield "data.val_fraction", "the dataset has a validation split of its own"
+    if val is None and own.val_fraction and data.settings.model.pretrained and is_imagenet(own):
+        yield "data.val_fraction", "pretrained weights have seen ImageNet's training images, so none are held out"
+    if (has_own_val or not own.val_fraction) and own.fraction == 1:
+        yield "data.split_seed", "no images are held out"
+    if val is None:
+        yield "trainer.check_val_every_n_epoch", "there are no validation images"
+
+
+def _about_pixels(data: ImageData) -> Rules:
+    own, aug, pipeline = data.settings.data, data.settings.aug, data.train_pipeline()
+    all_ops = (*pipeline.ops, *data.eval_pipeline.ops)
+    if own.start_size and data.size_in(0) == pipeline.target.size:
+        yield "data.start_size", "no epoch would be smaller than the last"
+    if not isinstance(data.train_split.images, EncodedPhotos):
+        yield "data.exif data.value_range data.background", "these images aren't decoded from files"
+    if own.recipe.standard:
+        yield "data.exif", "a standard dataset's images are used as stored"
+    if not any(isinstance(op, ops.Resize) and not (op.size or op.squash or op.crop_fraction) for op in all_ops):
+        yield "data.crop_fraction data.crop_mode aug.crop_fraction data.recipe.crop_fraction", "no Resize follows it"
+    if (size := data.train_split.image_size) and size[0] * pipeline.size[1] == size[1] * pipeline.size[0]:
+        yield "data.crop_mode", "the images already have the shape of the model's input"
+    if not (pipeline.resizes or data.eval_pipeline.resizes or own.start_size):
+        yield "data.interpolation", "no image is resized"
+    if not any(getattr(op, "size", None) or isinstance(op, ops.RandomResize) for op in all_ops):
+        yield "aug.sizes_for", "no op states a size"
+    if aug.alternate_flip and not any(isinstance(op, ops.AlternatingFlip) for op in pipeline.ops):
+        yield "aug.alternate_flip", "the preset doesn't flip"

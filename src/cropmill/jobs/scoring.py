@@ -1,0 +1,46 @@
+"""What `evaluate` and `predict` share: the model that they use, and the size of their batches."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cropmill.config.settings import DataSettings, Settings
+from cropmill.launch.job import Job
+from cropmill.runs.trained import Trained
+
+CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches leave the caches, and are slower
+GPU_BATCH = 128
+
+
+def trained_for(job: Job, settings: Settings) -> Trained:
+    """What `ckpt=` or `model=` names, with any preprocessing that the command line sets outright."""
+    config, data = job.config, settings.data
+    trained = (
+        Trained.load(Path(str(config["ckpt"])), config["trust"], job.config_dir)
+        if config["ckpt"]
+        else Trained.published(settings)
+    )
+    given: dict[str, Any] = {"size": data.image_size} if job.was_given("data.image_size") else {}
+    keys = {"size": "eval_size"} | {key: key for key in ("crop_fraction", "crop_mode", "interpolation")}
+    given |= {name: getattr(data, key) for name, key in keys.items() if job.was_given(f"data.{key}")}
+    preprocessing = trained.card.preprocessing
+    target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
+    stated: dict[str, Any] = {
+        "exif": data.exif is not False,
+        "value_range": data.value_range,
+        "background": data.background,
+    }
+    pixels = replace(
+        preprocessing.pixels, **{key: value for key, value in stated.items() if job.was_given(f"data.{key}")}
+    )
+    preprocessing = replace(preprocessing, target=target, pixels=pixels)
+    return replace(trained, card=replace(trained.card, preprocessing=preprocessing))
+
+
+def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], accelerator: str, ranks: int = 1) -> int:
+    """The user's, or else what suits the device. A dataset's own was chosen for training."""
+    given = data.eval_batch_size or (job.was_given("data.batch_size") and data.batch_size)
+    return given or ranks * (max(CPU_BATCH_PIXELS // math.prod(size), 1) if accelerator == "cpu" else GPU_BATCH)
+
+

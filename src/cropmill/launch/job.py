@@ -1,0 +1,86 @@
+"""A job: a command, its resolved configuration and its folder. It reaches its worker through the environment."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from cropmill.config.compose import unquoted
+from cropmill.errors import UserError
+from cropmill.launch.cluster import is_first_rank, outside_launch
+from cropmill.runs.folder import FILES, RunFolder
+
+VARIABLE = "CROPMILL_JOB"
+
+
+class Hooks:
+    """Told when a job starts and ends. These do nothing."""
+
+    def start(self) -> None:
+        pass
+
+    def end(self, outcome: object) -> None:
+        """`outcome` is an exception, or else what the job gives."""
+
+
+@dataclass
+class Job:
+    command: str
+    path: str
+    config: dict[str, Any]
+    config_dir: str | None = None
+    sweep: str | None = None  # the sweep's folder
+    name: str | None = None  # what sets it apart from the sweep's other jobs
+    env: dict[str, str] = field(default_factory=dict)  # for its worker; never stored, as it may hold keys
+    hooks: Hooks = field(default_factory=Hooks)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder(Path(self.path))
+
+    @property
+    def overrides(self) -> list[str]:
+        return list(self.config["overrides"])
+
+    @property
+    def typed_overrides(self) -> list[str]:
+        return list(map(unquoted, self.overrides))
+
+    @property
+    def best_top1(self) -> float | None:
+        """On validation. It is what Hydra's callbacks and sweepers are given."""
+        return (self.folder.result.get("val") or {}).get("top1")
+
+    def was_given(self, key: str) -> bool:
+        return any(override.lstrip("+").partition("=")[0] == key for override in self.overrides)
+
+    def to_environment(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps({key: value for key, value in vars(self).items() if key not in ("env", "hooks")})}
+
+    @classmethod
+    def from_environment(cls) -> "Job":
+        return cls(**json.loads(os.environ[VARIABLE]))
+
+    def refuse_if_occupied(self) -> None:
+        """Other ranks may look only after the first has written config.yaml, so they look for what comes later."""
+        folder = self.folder
+        never_began = folder.status == "failed" and not folder.metrics.exists()  # as after a mistyped op
+        if folder.last.exists() or (is_first_rank() and folder.result and not never_began):
+            raise UserError(
+                f"{folder.shown} already holds a run. Choose another folder, or go on with `{folder.resume_command}`."
+            )
+        # The other ranks open log.txt at once.
+        for name in FILES if is_first_rank() and not never_began else ():
+            if (folder.path / name).exists() and not (outside_launch() and name in ("log.txt", "error.txt")):
+                raise UserError(
+                    f"{folder.shown} already holds a {name}, which this would replace. Choose another folder."
+                )
+
+    def claim(self) -> None:
+        """Make the folder this job's. Paths become absolute, so that it resumes from anywhere."""
+        for group, key in ("data", "root"), ("model", "init_from"):
+            if self.config[group][key] is not None:
+                self.config[group][key] = str(Path(str(self.config[group][key])).expanduser().absolute())
+        if is_first_rank():
+            self.folder.write_config(self.config)

@@ -1,0 +1,152 @@
+"""Starts each job as a process of its own, passes signals on to it, and says how it ended."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
+
+import psutil
+from filelock import FileLock, Timeout
+
+from cropmill.errors import UserError
+from cropmill.files import writing
+from cropmill.launch.cluster import is_first_rank
+from cropmill.launch.job import Job
+from cropmill.launch.signals import STOPS, on_stop
+from cropmill.console import complain
+
+POLL = 0.1  # seconds
+
+
+class Worker:
+    def __init__(self, job: Job, slot: int, slots: int) -> None:
+        self.job, self.slot = job, slot
+        self.pruned = False
+        self._family: set[psutil.Process] = set()
+        self._looked = 0.0
+        self._lock = FileLock(job.folder.path / ".lock", timeout=2)
+        with writing(job.folder.path):
+            job.folder.path.mkdir(parents=True, exist_ok=True)
+            if is_first_rank():
+                self._take_lock()
+                job.folder.error.unlink(missing_ok=True)
+            job.hooks.start()
+        env = os.environ | job.to_environment() | _share_of_machine(slot, slots) | job.env
+        env |= {"CROPMILL_PARENT": str(os.getpid()), "PYTHONSAFEPATH": "1"}
+        with job.folder.log.open("a") if slots > 1 else nullcontext() as output:
+            self.process = subprocess.Popen([sys.executable, "-m", "cropmill.launch.worker"], env=env, stdout=output)
+
+    def _take_lock(self) -> None:
+        try:
+            with suppress(NotImplementedError):  # some cluster file systems have no locks
+                self._lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"{self.job.folder.shown} is in use by a job that is still running. Stop that first."
+            ) from None
+
+    def has_ended(self) -> bool:
+        if time.monotonic() - self._looked > 1:
+            self._looked = time.monotonic()
+            with suppress(psutil.Error):
+                self._family.update(psutil.Process(self.process.pid).children(recursive=True))
+        return self.process.poll() is not None
+
+    def close(self) -> None:
+        """Leave no process behind, and record an end that the worker couldn't."""
+        self.process.kill()
+        code = self.process.wait()
+        for member in self._family:
+            with suppress(psutil.Error):
+                member.kill()
+        if code and is_first_rank():
+            self._record_end(code)
+        self._lock.release()
+        self.job.hooks.end(
+            UserError(f"the job in {self.job.folder.shown} didn't finish.") if code else self.job.best_top1
+        )
+
+    def _record_end(self, code: int) -> None:
+        folder = self.job.folder
+        number = -code if code < 0 else code - 128
+        if folder.error.exists() and folder.error.stat().st_size:
+            status, message = "failed", folder.error.read_text("utf-8").strip()
+        elif self.pruned or number in STOPS:
+            status, message = "pruned" if self.pruned else "interrupted", ""
+        else:
+            how = "was killed, perhaps for lack of memory" if number == signal.SIGKILL else f"ended with status {code}"
+            status, message = "failed", f"error: the job {how}. See {folder.shown}/log.txt."
+        if message:
+            complain(message)
+        with suppress(UserError):  # a full disk has been reported already
+            if folder.status == "finished":  # and this attempt to extend it never began
+                return
+            folder.set_status(
+                status, **({"error": message.splitlines()[-1].removeprefix("error: ")} if message else {})
+            )
+
+
+def _share_of_machine(slot: int, slots: int) -> dict[str, str]:
+    """GPUs, or else cores, for one of several jobs that run at once."""
+    if slots == 1:
+        return {}
+    share = {"CROPMILL_SLOT": f"{slot}/{slots}"}
+    gpus = _gpus()
+    if len(gpus) >= slots:
+        each = len(gpus) // slots
+        return share | {"CUDA_VISIBLE_DEVICES": ",".join(gpus[slot * each : (slot + 1) * each])}
+    return share | ({"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {})
+
+
+def _gpus() -> list[str]:
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name]
+    if not shutil.which("nvidia-smi"):
+        return []
+    listing = subprocess.run(
+        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
+    )
+    return listing.stdout.split() if listing.returncode == 0 else []
+
+
+def supervise(
+    jobs: Iterable[Job],
+    parallel: int = 1,
+    watch: Callable[[Worker], None] = lambda worker: None,
+    ended: Callable[[Worker], None] = lambda worker: None,
+) -> int:
+    """Run the jobs, `parallel` at a time. Returns the signal that cut this short, or 0. A second Ctrl-C kills."""
+    waiting, running, received = iter(jobs), list[Worker](), list[int]()
+
+    def pass_on(number: int) -> None:
+        received.append(number)
+        for worker in running:
+            worker.process.send_signal(signal.SIGKILL if received.count(signal.SIGINT) > 1 else number)
+
+    with on_stop(pass_on) as displaced:
+        try:
+            while True:
+                while len(running) < parallel and not received and (job := next(waiting, None)):
+                    slot = min(set(range(parallel)) - {worker.slot for worker in running})
+                    running.append(Worker(job, slot, parallel))
+                if not running:
+                    break
+                time.sleep(POLL)
+                for worker in list(running):
+                    if worker.has_ended():
+                        running.remove(worker)
+                        worker.close()
+                        ended(worker)
+                    else:
+                        watch(worker)
+        finally:
+            for worker in running:
+                worker.close()
+    for number in dict.fromkeys(received):
+        if callable(displaced[number]) and number != signal.SIGINT:
+            displaced[number](number, None)  # submitit's handler, which requeues the job now that it is saved
+    return received[0] if received else 0

@@ -1,0 +1,111 @@
+"""The process that does a job. Lightning starts this same module again for each further rank."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+
+from cropmill.errors import UserError, about_the_disk
+from cropmill.config.trust import findable
+from cropmill.launch.cluster import is_first_rank, outside_launch
+from cropmill.runs.folder import RunFolder
+from cropmill.launch.job import Job
+from cropmill.launch.signals import Stopped
+from cropmill.launch.imports import imported
+
+GRACE = 20  # seconds
+
+
+def die_with_parent() -> int:
+    parent = int(os.environ["CROPMILL_PARENT"])
+    os.environ["CROPMILL_PARENT"] = str(os.getpid())
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return parent
+
+
+def keep_to_own_cores() -> None:
+    """Before torch starts its threads. The ranks that Lightning starts inherit this."""
+    slot, slots = map(int, os.environ.pop("CROPMILL_SLOT", "0/1").split("/"))
+    os.environ.setdefault("CROPMILL_JOBS_AT_ONCE", str(slots))
+    if slots > 1 and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        first = slot * len(cores) // slots
+        os.sched_setaffinity(0, cores[first : max((slot + 1) * len(cores) // slots, first + 1)])
+
+
+def quieten(folder: RunFolder) -> None:
+    """Only the first rank's `print` reaches the terminal. Warnings, and what libraries write, go to log.txt."""
+    log = os.open(folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    if is_first_rank():
+        sys.stdout = open(os.dup(1), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115, PTH123
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(name)s: %(message)s")
+    logging.getLogger("cropmill").addHandler(logging.StreamHandler(sys.stdout))
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return f"error: {error}"
+    if line := about_the_disk(error):
+        return f"error: {line}"
+    if type(error).__name__ == "OutOfMemoryError":
+        return "error: the GPU is out of memory. Halve data.batch_size, and double trainer.accumulate_grad_batches."
+    if "Expected more than 1 value per channel" in str(error):
+        return "error: batch norm needs at least 2 images on each device. Raise data.batch_size."
+    if isinstance(error, RuntimeError) and "by peer" in str(error):
+        return "error: another rank has died or can't be reached. If it was killed, it may have run out of memory."
+    return "".join(traceback.format_exception(error))
+
+
+def fail_after(first_rank: int) -> None:
+    """Lightning kills the first rank when it sees another fail. So close our sockets, which stops that rank too, and
+    fail only once it has finished its W&B run and gone, or has had time to."""
+    wait = f"for _ in range({10 * GRACE}): time.sleep(0.1 * (os.getppid() == {first_rank}))"
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    os.execv(sys.executable, [sys.executable, "-Sc", f"import os, time\n{wait}\nraise SystemExit(1)"])
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts there is nothing to save
+    parent = die_with_parent()
+    keep_to_own_cores()
+    job = Job.from_environment()
+    quieten(job.folder)
+    code, is_lightnings = 0, int(os.environ.get("LOCAL_RANK", 0)) > 0 and not outside_launch()
+    try:
+        with findable(job.config, job.config_dir):
+            imported(f"cropmill.jobs.{job.command}").work(job)
+    except Stopped as stop:
+        code = 0 if is_lightnings else 128 + stop.number  # the first rank speaks for the job
+    except BaseException as error:
+        code = 1
+        with suppress(OSError):
+            traceback.print_exc()
+        try:
+            with job.folder.error.open("x", encoding="utf-8", errors="backslashreplace") as file:
+                file.write(explain(error))
+        except FileExistsError:
+            pass  # another rank failed first, and this is the consequence
+        except OSError:
+            print(explain(error))
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    if code and is_lightnings:
+        fail_after(parent)
+    os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
+
+
+if __name__ == "__main__":
+    main()

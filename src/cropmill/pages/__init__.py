@@ -1,1 +1,0 @@
-"""Self-contained HTML pages and pictures. They need no network and run no script."""

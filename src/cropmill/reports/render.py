@@ -1,0 +1,30 @@
+"""Filling the pages in templates/. Everything put into them is escaped."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from cropmill.files import write_text
+from cropmill.console import percent
+
+LOSSLESS_UP_TO = 48  # pixels; larger pictures are photos, unless they have a palette
+
+
+def data_uri(image: Image.Image) -> str:
+    kind = "png" if max(image.size) <= LOSSLESS_UP_TO or image.mode == "P" else "jpeg"
+    encoded = io.BytesIO()
+    image.save(encoded, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    loader = PackageLoader("cropmill.reports")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"data_uri": data_uri, "percent": percent}
+    write_text(path, environment.get_template(template).render(values))

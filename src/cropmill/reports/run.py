@@ -1,0 +1,103 @@
+"""A run's report.html."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from cropmill.data.loading.loader import Loader
+from cropmill.data.split import Split
+from cropmill.reports.charts import Series, confusion_image, line_chart
+from cropmill.reports.pictures import as_pictures, thumbnail
+from cropmill.reports.render import write_page
+from cropmill.runs.history import read_history
+from cropmill.launch.job import Job
+from cropmill.reports.summary import score_rows
+from cropmill.training.datamodule import ImageData
+from cropmill.training.metrics import Outcomes
+
+Captioned = list[tuple[Image.Image, str]]
+PICTURES = 24
+NAMED_CONFUSION_UP_TO = 20  # classes; with more, the matrix is a picture
+
+
+def worst_mistakes(split: Split | None, outcomes: Outcomes | None) -> Captioned:
+    if split is None or outcomes is None:
+        return []
+    wrong = np.flatnonzero(~outcomes.right)
+    return [
+        (
+            thumbnail(split.photos, int(outcomes.indices[n])),
+            f"{split.classes[outcomes.labels[n]]}, taken for {split.classes[outcomes.guesses[n]]} "
+            f"({outcomes.confidences[n]:.0%})\n{Path(split.photos.name(int(outcomes.indices[n]))).name}",
+        )
+        for n in wrong[(-outcomes.losses[wrong]).argsort(kind="stable")[:PICTURES]]
+    ]
+
+
+def augmented_samples(data: ImageData) -> Captioned:
+    order, pipeline = data.train_order(), data.train_pipeline()
+    split = order.split.only(order.rows(0)[:: order.views][:PICTURES])
+    batch = next(
+        iter(Loader(replace(order, split=split, batch_size=PICTURES, limit=1), pipeline, threads=data.threads))
+    )
+    names = [split.classes[label] for label in split.labels[batch.indices.numpy()]]
+    return list(zip(as_pictures(batch.images, pipeline.target.normalisation), names, strict=True))
+
+
+def write_report(
+    job: Job,
+    result: Mapping[str, Any],
+    split: str,
+    outcomes: Outcomes | None,
+    classes: Sequence[str],
+    mistakes: Captioned,
+    samples: Captioned,
+) -> None:
+    rows = read_history(job.folder.metrics)
+    curves = {
+        "Loss": {"train/loss": "train, with smoothing", "val/loss": "val", "val_ema/loss": "val (EMA)"},
+        "Top-1 accuracy": {"val/top1": "val", "val_ema/top1": "val (EMA)"},
+        "Learning rate": {"lr": "lr"},
+        "Images a second": {"images_per_second": "training"},
+    }
+    charts = [
+        line_chart(title, "epoch", [Series.of(name, rows, "epoch", key) for key, name in lines.items()])
+        for title, lines in curves.items()
+    ]
+    write_page(
+        job.folder.path / "report.html",
+        "run.html",
+        title=job.name or job.folder.path.name,
+        command=shlex.join(["cropmill", job.command, *job.typed_overrides]),
+        result=result,
+        scores=score_rows(result),
+        split=split,
+        charts=[chart for chart in charts if chart],
+        mistakes=mistakes,
+        samples=samples,
+        config=yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True),
+        **(_by_class(outcomes, classes) if outcomes else {"per_class": []}),
+    )
+
+
+def _by_class(outcomes: Outcomes, classes: Sequence[str]) -> dict[str, Any]:
+    counts, hits = outcomes.by_class(len(classes))
+    wrong = ~outcomes.right
+    pairs, times = np.unique(np.stack([outcomes.labels[wrong], outcomes.guesses[wrong]], 1), axis=0, return_counts=True)
+    commonest = {int(pairs[n, 0]): f"{classes[pairs[n, 1]]} ({times[n]})" for n in times.argsort(kind="stable")}
+    per_class = [
+        (classes[n], counts[n], hits[n] / counts[n], commonest.get(n, "")) for n in np.flatnonzero(counts).tolist()
+    ]
+    is_small = len(classes) <= NAMED_CONFUSION_UP_TO
+    return {
+        "per_class": sorted(per_class, key=lambda row: row[2]),
+        "classes": classes,
+        "confusion": outcomes.confusion(len(classes)).tolist() if is_small else None,
+        "confusion_picture": None if is_small else confusion_image(outcomes.labels, outcomes.guesses, len(classes)),
+    }

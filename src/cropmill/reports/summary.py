@@ -1,0 +1,85 @@
+"""What a run prints before it starts, and when it has ended."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from cropmill.augment.parse import describe
+from cropmill.data.decoding.photos import Photos
+from cropmill.runs.checkpoint import Card
+from cropmill.console import facts, percent, say, table
+from cropmill.training.datamodule import ImageData
+from cropmill.training.hardware import Hardware
+
+HIGH_WAIT = 0.2
+SCORED = ("all", "train", "val", "unseen", "test")
+
+
+def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardware) -> None:
+    settings, (height, width) = data.settings, data.train_pipeline().size
+    optim, model = settings.optim, settings.model
+    counts = ", ".join(f"{len(split):,} {name}" for name, split in data.dataset.splits.items())
+    start = f"from {model.init_from}" if model.init_from else "pretrained" if model.pretrained else "from scratch"
+    ops = ", ".join(map(describe, data.train_pipeline().ops))
+    accumulation = settings.trainer.accumulate_grad_batches
+    batch = f"{settings.data.batch_size}" + (f" × {accumulation}" if accumulation > 1 else "")
+    cached = ", cached in memory" if "train" in data.cached_splits else ""
+    facts(
+        {
+            "data": f"{settings.choices['data']}: {counts}; {len(data.classes):,} classes; {height}×{width}{cached}",
+            "aug": f"{settings.choices['aug']}{': ' if ops else ''}{ops}",
+            "model": (
+                f"{card.architecture.name}, {sum(p.numel() for p in network.parameters()) / 1e6:.2f} M weights, {start}"
+            ),
+            "optim": (
+                f"{optim.name}, lr {settings.lr:g}, {optim.schedule}; batch {batch}; "
+                f"{data.epochs} epoch(s), {data.total_steps:,} steps"
+            ),
+            "device": hardware,
+        }
+    )
+    for line in data.dataset.remarks():
+        say(line)
+    if data.dataset.val is None:
+        say("note: there are no validation images, so the last weights are kept, uncalibrated")
+
+
+def score_rows(result: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """Each split's scores, under a label that says how they were made."""
+    tta, rows = result.get("tta", "none"), {}
+    for split in filter(result.get, SCORED):
+        is_augmented = tta != "none" and (split == "test" or "split" in result)  # training validates without it
+        ema = " (EMA)" if result.get("weights") == "ema" else ""
+        rows[split + ema + (f" (TTA: {tta})" if is_augmented else "")] = result[split]
+    return rows
+
+
+def show_scores(result: Mapping[str, Any]) -> None:
+    rows = []
+    for label, scores in score_rows(result).items():
+        interval = "-".join(f"{100 * end:.1f}" for end in scores["top1_interval"])
+        figures = (percent(scores[key]) for key in ("top5", "mean_per_class", "calibration_error"))
+        rows.append(
+            [label, percent(scores["top1"]), interval, *figures, f"{scores['loss']:.4f}", f"{scores['count']:,}"]
+        )
+    say()
+    table(["", "top-1", "95% interval", "top-5", "per class", "calib. error", "loss", "images"], rows)
+    say()
+
+
+def tell_of_speed(result: Mapping[str, Any], data: ImageData) -> None:
+    wait = result["data_wait"]
+    say(
+        f"Trained for {result['train_seconds']:.1f} s at {result['images_per_second']:,.0f} "
+        f"images/s, {wait:.0%} of it waiting for data."
+    )
+    if wait < HIGH_WAIT or result["train_seconds"] < 30:
+        return
+    remedies = [] if data.compiles else ["data.compile=true"]
+    if isinstance(data.train_split.images, Photos):
+        is_pack = data.settings.data.target.endswith(".pack")
+        remedies += ["`cropmill pack` with max_side=500 quality=90" if is_pack else "`cropmill pack`"]
+        remedies += [] if "train" in data.cached_splits else ["data.cache=ram, if the photos fit"]
+        remedies += [f"more cores than {data.threads}", "aug.views=2, which halves the decoding"]
+    say(f"To wait less, try: {'; '.join(remedies or ['a larger data.batch_size', 'a lighter preset'])}.")

@@ -1,0 +1,1 @@
+"""Where logged figures go."""
