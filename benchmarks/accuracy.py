@@ -5,11 +5,11 @@ from statistics import mean
 
 from benchmarks.inputs import Inputs
 from benchmarks.timing import run_python
+from cropmill.console import percent, say, table
 from cropmill.reports.charts import Series, line_chart
 from cropmill.reports.render import write_page
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.history import read_history
-from cropmill.console import percent, say, table
 
 BASELINE = "data=cifar10 optim.schedule=one_cycle optim.label_smoothing=0 trainer.precision=32 trainer.max_epochs=8"
 PLOT = Path("outputs/time_to_accuracy.html")

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.inputs import Inputs
+from cropmill.console import percent, say, table
 from cropmill.data import Files, Split
 from cropmill.data.splitting.contents import Contents, contents_of
-from cropmill.console import percent, say, table
 
 COPIES = {
     "JPEG at quality 60": lambda image, path: image.save(path, "JPEG", quality=60),

@@ -15,9 +15,9 @@ from benchmarks.inputs import Inputs
 from benchmarks.reference import torchvision_loader
 from benchmarks.timing import race_reported, show, timed
 from cropmill.config.compose import compose
-from cropmill.models.resnet import CifarResNet
 from cropmill.jobs import train as fit
 from cropmill.launch.job import Job
+from cropmill.models.resnet import CifarResNet
 from cropmill.training.devices import native_precision
 from cropmill.training.views import DTYPES
 

@@ -10,8 +10,8 @@ from torchvision.datasets import ImageFolder
 
 from benchmarks.inputs import Inputs, collage
 from benchmarks.timing import race, show
-from cropmill.data.sources.folder import folder
 from cropmill.console import say
+from cropmill.data.sources.folder import folder
 
 CLASSES, EACH = 1000, 1280
 

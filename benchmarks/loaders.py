@@ -8,8 +8,8 @@ from benchmarks import fast_loaders
 from benchmarks.inputs import Inputs
 from benchmarks.reference import torchvision_loader, torchvision_v2_loader
 from benchmarks.timing import Epoch, passes, race, show
-from cropmill.data.pack.writing import write_pack
 from cropmill.console import say
+from cropmill.data.pack.writing import write_pack
 from cropmill.training.datamodule import ImageData
 
 

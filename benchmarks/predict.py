@@ -5,8 +5,8 @@ from pathlib import Path
 
 from benchmarks.inputs import Inputs
 from benchmarks.timing import run_python, show
-from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.console import say
+from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.training.devices import native_precision
 
 COUNT = 2000

@@ -8,10 +8,9 @@ from unittest import mock
 import simplejpeg
 
 from benchmarks.inputs import Inputs
-from cropmill.data.decoding import encoded
-from cropmill.data.decoding import resizing
-from cropmill.data.pack.writing import write_pack
 from cropmill.console import say, table
+from cropmill.data.decoding import encoded, resizing
+from cropmill.data.pack.writing import write_pack
 
 
 def run(inputs: Inputs) -> None:

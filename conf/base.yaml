@@ -1,6 +1,7 @@
 # Every key, with its default. The files in data/, aug/, model/, optim/, trainer/ and logger/ change some of them.
 # null means that cropmill chooses.
 seed: 0
+pdb: false                  # open the debugger where a job fails
 
 data:
   _target_: ???             # the function that reads a split
@@ -18,6 +19,7 @@ data:
   split_seed: 0             # for the hold-out and `fraction`, apart from `seed`
   stride: 1                 # train on every n-th image, counted class by class
   fraction: 1.0             # train on this share of each class
+  one_batch: false          # train on a single batch, to check that the model can fit it
   balance: false            # draw each class equally often
   on_error: raise           # or skip: leave out unreadable training files, and list them
   threads: null             # for decoding, on each rank
@@ -73,9 +75,31 @@ model:
   freeze: false             # train the head alone
   unfreeze: 0               # thaw the stages from the head down, over this share of the steps
 
+# Each `_target_` is called with the keys beside it, and with what else it names of those in docs/extending.md.
+module:
+  _target_: cropmill.Classifier
+
+loss:
+  _target_: null            # called with logits and targets; in place of optim.loss
+
+scheduler:
+  _target_: null            # stepped with the optimiser; in place of optim.schedule
+
+metrics: {}                 # torchmetrics, by name: ++metrics.f1._target_=torchmetrics.classification.MulticlassF1Score
+
+callbacks:                  # by name; null removes one
+  divergence_guard: {_target_: cropmill.training.callbacks.DivergenceGuard}
+  checkpointing: {_target_: cropmill.training.callbacks.Checkpointing}
+  schedule: {_target_: cropmill.training.callbacks.Scheduling}
+  freezing: {_target_: cropmill.training.callbacks.Freezing}
+  ema: {_target_: cropmill.training.callbacks.MovingAverage}
+  throughput: {_target_: cropmill.training.callbacks.Throughput}
+  progress: {_target_: cropmill.training.callbacks.Progress}
+
 optim:
-  name: ???
-  lr: null                  # one of default_lr
+  _target_: null            # any optimiser, in place of `name`
+  name: sgd
+  lr: null                  # one of default_lr, or a `_target_`'s own default
   default_lr: {scratch: 0.1, pretrained: 0.01}
   momentum: 0.9
   nesterov: true
@@ -124,9 +148,12 @@ test:
 checkpoint:                 # also saved at each epoch's end
   every_n_steps: null
   every_minutes: 10
+  monitor: val/top1         # the logged figure that chooses best.ckpt, counts for patience and ranks sweeps
+  mode: null                # max or min; by default min for a name with "loss" or "error" in it
 
 logger:
-  name: ???
+  _target_: null            # any Lightning logger, in place of `name`
+  name: null                # wandb, csv or tensorboard
   project: cropmill
   entity: null
   group: null               # the sweep's name

@@ -5,9 +5,15 @@ defaults:
   - logger: wandb
   - model: small_cnn
   - optim: sgd
+  - module: null
+  - loss: null
+  - scheduler: null
+  - callbacks: null
+  - metrics: null
   - aug: none
   - data: digits
   - experiment: null
+  - debug: null
   - _self_
 
 trust: []                   # your own modules, which a checkpoint or a stored run may then use

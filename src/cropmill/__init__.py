@@ -1,6 +1,8 @@
 """Train image classifiers from a dataset, an augmentation preset and a model."""
 
+import os
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,9 +11,29 @@ from cropmill.errors import UserError
 if TYPE_CHECKING:  # the command line imports this package, and must not wait for torch
     import torch
 
+    from cropmill.data.loading.loader import Batch
+    from cropmill.runs.folder import RunFolder
     from cropmill.training.datamodule import ImageData
+    from cropmill.training.module import Classifier
 
-__all__ = ["UserError", "load_data", "load_model"]
+__all__ = ["Batch", "Classifier", "UserError", "load_data", "load_model", "train"]
+_HEAVY = {"Batch": "cropmill.data.loading.loader", "Classifier": "cropmill.training.module"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HEAVY:
+        raise AttributeError(f"module 'cropmill' has no attribute '{name}'")
+    return getattr(import_module(_HEAVY[name]), name)
+
+
+def train(*overrides: str, config_dir: str | Path | None = None) -> "RunFolder":
+    """Do one training run, from the same words as the command line. It has `.path`, `.result` and `.config()`.
+
+    On one device it runs in this process, so a `_target_` may be a class in a notebook: `__main__.Focal`.
+    """
+    from cropmill.commands.notebook import train
+
+    return train(overrides, config_dir)
 
 
 def load_data(
@@ -22,8 +44,8 @@ def load_data(
     Its batches arrive on `device`, or under a Trainer on the Trainer's device.
     """
     from cropmill.config.compose import compose
-    from cropmill.config.trust import findable
     from cropmill.config.settings import Settings
+    from cropmill.config.trust import findable
     from cropmill.training.datamodule import ImageData
 
     config = compose("train", overrides, config_dir)
@@ -32,9 +54,11 @@ def load_data(
 
 
 def load_model(
-    path: str | Path, *, trust: Sequence[str] = (), config_dir: str | Path | None = None
+    path: "str | os.PathLike[str]", *, trust: Sequence[str] = (), config_dir: str | Path | None = None
 ) -> "torch.nn.Module":
     """The network in a checkpoint, or a run folder's best one, in eval mode. `.classes` names its outputs.
+
+    `.preprocess(paths)` makes its input from image files, and `.preprocessing` says how.
 
     A network from your own module is rebuilt only if `trust` names that module, or `config_dir` its config folder.
     """

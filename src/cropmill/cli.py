@@ -5,23 +5,22 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import hydra
 from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from cropmill.config.compose import explained, quoted, resolved
-from cropmill.errors import UserError, about_the_disk, closest
 from cropmill.config.extras import require
-from cropmill.launch.command_line import Launch
-from cropmill.launch.job import Job
-from cropmill.launch.naming import folder_name
-from cropmill.launch.imports import imported
 from cropmill.console import complain, facts, go_silent, say
+from cropmill.errors import UserError, about_the_disk, closest
+from cropmill.launch.command_line import Launch
+from cropmill.launch.imports import imported
+from cropmill.launch.job import Job
+from cropmill.launch.naming import name_folders_for
 
 COMMANDS = {
     "train": "train a classifier, sweep over settings with -m, or resume",
@@ -84,9 +83,7 @@ def _run(command: str, arguments: list[str]) -> int:
     if any(override.startswith("hydra/launcher=submitit") for override in overrides):
         require("submitting jobs", "slurm", "submitit")
 
-    OmegaConf.register_new_resolver(
-        "cropmill.folder_name", partial(folder_name, arguments), use_cache=True, replace=True
-    )
+    name_folders_for(arguments)
     with explained(command, overrides, config_dir):
         launch = (
             None if only_shows else Launch(command, args.config_name or command, overrides, config_dir, args.multirun)

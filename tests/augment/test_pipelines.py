@@ -15,9 +15,9 @@ from cropmill import UserError
 from cropmill.augment import Draw, Plan
 from cropmill.augment.normalisation import NAMED
 from cropmill.config.compose import compose
+from cropmill.config.settings import Settings
 from cropmill.data import Files, Split
 from cropmill.data.dataset import Dataset
-from cropmill.config.settings import Settings
 from cropmill.training.datamodule import ImageData
 
 PRESETS, DATASETS = (

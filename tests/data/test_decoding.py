@@ -15,8 +15,8 @@ from cropmill import UserError
 from cropmill.augment.random import Draw
 from cropmill.data import Files, Split
 from cropmill.data.dataset import Dataset
-from cropmill.data.pack.writing import write_pack
 from cropmill.data.decoding.photos import to_bytes
+from cropmill.data.pack.writing import write_pack
 from cropmill.data.sources.pack import pack
 
 KINDS = {

@@ -8,8 +8,8 @@ import torch
 from helpers import epoch, load, load_folder, picture
 from PIL import Image
 
-from cropmill.config import manifest
 from cropmill import UserError
+from cropmill.config import manifest
 from cropmill.data.pack import writing as packing
 
 

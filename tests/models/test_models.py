@@ -6,11 +6,11 @@ from torchvision import models
 
 from cropmill import UserError
 from cropmill.config.compose import compose
+from cropmill.config.settings import Settings
 from cropmill.models.build import Architecture, expected_input
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.parts import head_of, stage_numbers
 from cropmill.models.resnet import DropPath
-from cropmill.config.settings import Settings
 
 
 def architecture(*overrides, channels=3, size=32, classes=10, **more):

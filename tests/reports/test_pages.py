@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from cropmill.data import Split
-from cropmill.runs.history import History
 from cropmill.launch.job import Job
 from cropmill.reports.run import worst_mistakes, write_report
+from cropmill.runs.history import History
 from cropmill.training.metrics import Scores
 
 HOSTILE = '"><script>document.title="sprung"</script><img src=http://127.0.0.1:9/x>'

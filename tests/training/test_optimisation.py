@@ -12,13 +12,13 @@ from torch import nn
 from torch.optim import lr_scheduler, swa_utils
 
 from cropmill.config.compose import compose
-from cropmill.models.small import SmallCNN
 from cropmill.config.settings import Settings
+from cropmill.models.small import SmallCNN
 from cropmill.training.hardware import Hardware
+from cropmill.training.metrics import Scores
 from cropmill.training.module import Classifier, training_loss
 from cropmill.training.optim import build_optimiser, parameter_groups
 from cropmill.training.schedule import Schedule
-from cropmill.training.metrics import Scores
 from cropmill.training.views import logits_of
 
 

@@ -3,6 +3,10 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from cropmill.augment.parse import parse_ops
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.pixel_policy import PixelPolicy
@@ -42,6 +46,18 @@ class Preprocessing:
             "mean": normalisation.mean,
             "std": normalisation.std,
         }
+
+    def convert(self, images: Tensor, other: "Preprocessing") -> Tensor:
+        """A batch that was made for this model, at another's size and with its channels, mean and std."""
+        ours, theirs = self.target.normalisation, other.target.normalisation
+        if ours != theirs:
+            black, scale = (images.new_tensor(values)[:, None, None] for values in (ours.black, ours.scale))
+            rgb = ((images - black) / scale)[:, np.resize(ours.order, 3)]
+            mixing = images.new_tensor(theirs.change(np.eye(3) / 255))
+            images = torch.einsum("nchw,cd->ndhw", rgb, mixing) + images.new_tensor(theirs.black)[:, None, None]
+        if self.target.size != other.target.size:
+            images = torch.nn.functional.interpolate(images, other.target.size, mode="bilinear", antialias=True)
+        return images
 
     def resized(self, size: tuple[int, int]) -> "Preprocessing":
         return replace(self, target=replace(self.target, size=size))

@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from cropmill.arguments import checked_value
-from cropmill.errors import UserError
 from cropmill.config.extras import require
-from cropmill.files import claim_outputs, given_path, sync, writing
-from cropmill.runs.folder import shown
-from cropmill.launch.job import Job
-from cropmill.runs.trained import Trained, files_of
 from cropmill.console import facts
+from cropmill.errors import UserError
+from cropmill.files import claim_outputs, given_path, sync, writing
+from cropmill.launch.job import Job
+from cropmill.runs.folder import shown
+from cropmill.runs.trained import Trained, build_model, files_of
 
 TOLERANCE = 1e-3  # of a logit, as a share of the largest
 CHECKED_BATCHES = (1, 5)  # the export is traced with 2
@@ -158,6 +158,6 @@ def _to_safetensors(trained: Trained, path: Path, metadata: dict[str, str]) -> E
 
     state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
     path.write_bytes(save(state, metadata))
-    network = trained.card.architecture.build()
+    network = build_model(trained.card)
     network.load_state_dict(load_file(path))
     return lambda images: network.eval()(images) / trained.card.temperature

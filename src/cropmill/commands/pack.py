@@ -9,17 +9,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from cropmill.config import manifest
 from cropmill.arguments import Side, checked_value
-from cropmill.data.splitting.division import thinned
+from cropmill.config import manifest
+from cropmill.config.settings import Settings
+from cropmill.config.trust import findable
+from cropmill.console import say
 from cropmill.data.pack.writing import write_pack
+from cropmill.data.splitting.division import thinned
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path, write_text
-from cropmill.config.trust import findable
 from cropmill.launch.job import Job
-from cropmill.config.settings import Settings
-from cropmill.console import say
 from cropmill.training.inputs import read_dataset
 
 PACK_FILES = re.compile(r"pack\.json|skipped\.txt|(train|val|test)-\w+\.arrow")

@@ -11,6 +11,9 @@ import torch
 from rich.progress import MofNCompleteColumn
 
 from cropmill.arguments import Count, checked_value
+from cropmill.config.settings import Settings
+from cropmill.config.trust import findable
+from cropmill.console import bar, complain, say
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.forgiving import Forgiving
 from cropmill.data.decoding.policy import settle_policy
@@ -24,17 +27,13 @@ from cropmill.data.sources.table import Column, read_columns, read_text
 from cropmill.data.split import Split
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.models.parts import head_of
 from cropmill.files import claim_outputs, given_path
-from cropmill.config.trust import findable
-from cropmill.console import bar
-from cropmill.runs.folder import shown
-from cropmill.launch.job import Job
-from cropmill.reports.predictions import embedding_file, prediction, prediction_file
-from cropmill.runs.trained import Trained, files_of
 from cropmill.jobs.scoring import scoring_batch_size, trained_for
-from cropmill.config.settings import Settings
-from cropmill.console import complain, say
+from cropmill.launch.job import Job
+from cropmill.models.parts import head_of
+from cropmill.reports.predictions import embedding_file, prediction, prediction_file
+from cropmill.runs.folder import shown
+from cropmill.runs.trained import Trained, files_of
 from cropmill.training.devices import best_accelerator, keep_freed_memory
 from cropmill.training.views import logits_of
 

@@ -12,21 +12,21 @@ from pydantic import Field
 from cropmill.arguments import checked_value
 from cropmill.augment.parse import describe
 from cropmill.augment.random import keys_of
+from cropmill.commands.sweep import name_by_differences
+from cropmill.config.settings import Settings
+from cropmill.config.trust import findable
+from cropmill.console import facts, say
 from cropmill.data.dataset import Dataset
-from cropmill.data.splitting.holdout import shuffled_by_class
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
+from cropmill.data.splitting.holdout import shuffled_by_class
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.files import atomically, claim_outputs, given_path
+from cropmill.launch.job import Job
 from cropmill.reports.pictures import as_pictures, thumbnail
 from cropmill.reports.sheet import Section, contact_sheet
-from cropmill.config.trust import findable
 from cropmill.runs.folder import shown
-from cropmill.launch.job import Job
-from cropmill.commands.sweep import name_by_differences
-from cropmill.config.settings import Settings
-from cropmill.console import facts, say
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import files_read, read_dataset
 

@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from cropmill.console import say
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path
+from cropmill.launch.job import Job
+from cropmill.reports import comparison
 from cropmill.reports.charts import Series, line_chart
 from cropmill.reports.render import write_page
-from cropmill.reports import comparison
 from cropmill.runs.folder import RunFolder, shown
 from cropmill.runs.history import read_history
-from cropmill.launch.job import Job
-from cropmill.console import say
 
 DRAWN = 8  # the best runs, whose curves are drawn
 SWEEP_FILES = ("multirun.yaml", "summary.csv", "study.log", "config.yaml")

@@ -1,32 +1,39 @@
 """`cropmill train resume=<folder>`: go on with a run, a sweep or a search, from its own configuration."""
 
 from collections.abc import Sequence
+from dataclasses import fields
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
 from cropmill.config.compose import flattened, parse_overrides
-from cropmill.errors import UserError, closest
 from cropmill.config.idle import given_keys, idle_keys, no_effect, refuse_idle
-from cropmill.files import given_path
+from cropmill.config.settings import LoggerSettings, Settings
 from cropmill.config.trust import refuse_untrusted
+from cropmill.console import say
+from cropmill.errors import UserError, closest
+from cropmill.files import given_path
+from cropmill.launch.job import Job
 from cropmill.reports.comparison import LENGTHS
 from cropmill.runs.folder import RunFolder, shown
-from cropmill.launch.job import Job
-from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
-from cropmill.config.settings import Settings
-from cropmill.console import say
 
 # These change where and how fast a run goes on, and not what it learns from.
 MAY_CHANGE = (
     *LENGTHS, "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.precision",
     "trainer.log_every_n_steps", "data.root", "data.mirror", "data.threads", "data.cache", "data.cache_share",
-    "data.compile", "data.eval_batch_size", "model.compile", "checkpoint.", "logger.", "sweep.", "search.trials",
+    "data.compile", "data.eval_batch_size", "model.compile", "checkpoint.every_n_steps", "checkpoint.every_minutes",
+    "logger.", "sweep.", "search.trials", "pdb",
 )  # fmt: skip
 
 
-def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = False) -> int:
+LOGGER_KEYS = [field.name for field in fields(LoggerSettings)]
+
+
+def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = False, in_process: bool = False) -> int:
     changes = parse_overrides(overrides)
     folder, trust = _run_folder(given_path(changes.pop("resume")).absolute()), changes.pop("trust", [])
     for key in [key for key in changes if key.startswith(("hydra.", "hydra/"))]:
@@ -75,6 +82,7 @@ def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = F
         say(f"{folder.shown} has finished. To train it for longer, add trainer.max_epochs=<more>.")
         return 0
     Settings.of(job.config)
+    job.in_process = in_process
     return run_one(job)
 
 
@@ -97,6 +105,7 @@ def stored_job(folder: RunFolder, trust: Sequence[str], config_dir: str | None, 
     if "resume" not in config:
         raise UserError(f"{folder.shown} isn't a training run, so there is nothing to resume. Run its command again.")
     refuse_untrusted(config, folder.shown, config["trust"], config_dir)
+    config["pdb"] = False
     config["logger"]["upload"] = [kind for kind in config["logger"]["upload"] if kind != "code"]
     return Job("train", str(folder.path), config, config_dir, sweep)
 
@@ -107,6 +116,9 @@ def _change(job: Job, changes: dict[str, Any]) -> None:
     for key, value in changes.items():
         if key == "logger":
             key, config["choices"]["logger"] = "logger.name", value
+            config["logger"] = {name: own for name, own in config["logger"].items() if name in LOGGER_KEYS} | {
+                "_target_": None
+            }
         if key not in stored:
             raise UserError(f"there is no setting '{key}'{closest(key, stored)}. --help lists them all.")
         if stored[key] == value:
@@ -116,8 +128,8 @@ def _change(job: Job, changes: dict[str, Any]) -> None:
                 f"{key} can't change when resuming: this run has {key}={stored[key]}. Leave it out, "
                 f"or start a new run from these weights with model.init_from={job.folder.shown}."
             )
-        group, name = key.split(".", 1)
-        config[group][name] = str(given_path(value).absolute()) if key == "data.root" else value
+        *path, name = key.split(".")
+        reduce(getitem, path, config)[name] = str(given_path(value).absolute()) if key == "data.root" else value
     # Whichever of the two ends was given is the end that the user means.
     for given, other in ("max_epochs", "max_steps"), ("max_steps", "max_epochs"):
         if (

@@ -16,17 +16,17 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from cropmill.arguments import Count, checked
+from cropmill.commands.sweep import run_sweep
 from cropmill.config.compose import compose_leniently
-from cropmill.errors import UserError
 from cropmill.config.idle import refuse_idle
+from cropmill.config.settings import Settings
 from cropmill.config.trust import outside_modules, refuse_untrusted
-from cropmill.runs.folder import RunFolder
-from cropmill.runs.history import best_top1, read_history
+from cropmill.console import say
+from cropmill.errors import UserError
 from cropmill.launch.job import Job
 from cropmill.launch.supervisor import Worker
-from cropmill.commands.sweep import run_sweep
-from cropmill.config.settings import Settings
-from cropmill.console import say
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.history import monitored, read_history
 
 STUDY = "study.log"
 RANDOM_TRIALS = 5  # before the sampler and the pruner have anything to go by
@@ -64,6 +64,7 @@ class Search:
         self._space = {key: distribution(key, sweep) for key, sweep in self._settings.space.items()}
         for key in filter(template.was_given, self._space):
             raise UserError(f"{key} is both set and searched. Leave it out of the command, or of search.space.")
+        self._monitor = Settings.of(template.config).checkpoint
         self._refuse_idle_keys()
         self._folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -71,7 +72,11 @@ class Search:
         storage = JournalStorage(JournalFileBackend(path, JournalFileOpenLock(path)))  # which works on NFS too
         pruner = optuna.pruners.MedianPruner(RANDOM_TRIALS) if self._settings.pruning else optuna.pruners.NopPruner()
         self._study = optuna.create_study(
-            storage=storage, study_name="search", direction="maximize", pruner=pruner, load_if_exists=True
+            storage=storage,
+            study_name="search",
+            direction="maximize" if self._monitor.sign > 0 else "minimize",
+            pruner=pruner,
+            load_if_exists=True,
         )
         seed = (template.config["seed"] + len(self._study.trials)) % 2**32  # or a resumed search would repeat itself
         self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
@@ -159,10 +164,11 @@ class Search:
         if size == self._seen.get(job.path, 0):
             return False
         self._seen[job.path] = size
-        scores = [top1 for row in read_history(metrics) if (top1 := best_top1(row)) is not None]
+        values = (monitored(row, self._monitor.monitor, self._monitor.sign) for row in read_history(metrics))
+        scores = [value for value in values if value is not None]
         told = len(self._study.trials[trial.number].intermediate_values)
-        for number, top1 in enumerate(scores[told:], told):
-            trial.report(top1, number)
+        for number, value in enumerate(scores[told:], told):
+            trial.report(value, number)
         return len(scores) > told
 
     def _watch(self, worker: Worker) -> None:
@@ -175,9 +181,9 @@ class Search:
         self._report(worker.job)
         trial, result = self._trials[worker.job.path], worker.job.folder.result
         if result["status"] == "finished":
-            if not result["val"]:
+            if worker.job.best_value is None:
                 raise UserError("a search needs validation images, and there are none. Raise data.val_fraction.")
-            self._study.tell(trial, result["val"]["top1"])
+            self._study.tell(trial, worker.job.best_value)
         elif result["status"] != "interrupted":
             self._study.tell(trial, state=TrialState.PRUNED if worker.pruned else TrialState.FAIL)
 

@@ -3,18 +3,22 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from cropmill.console import complain, say
 from cropmill.launch.cluster import is_first_rank
-from cropmill.reports import comparison
-from cropmill.runs.folder import RunFolder, shown
+from cropmill.launch.in_process import do_in_process, stays_in_process
 from cropmill.launch.job import Job
 from cropmill.launch.supervisor import Worker, supervise
-from cropmill.console import complain, say
+from cropmill.reports import comparison
+from cropmill.runs.folder import RunFolder, shown
 
 
 def run_one(job: Job) -> int:
     """Returns the exit status."""
     codes: list[int] = []
-    signal = supervise([job], ended=lambda worker: codes.append(worker.process.returncode))
+    if stays_in_process(job):
+        codes.append(signal := do_in_process(job))
+    else:
+        signal = supervise([job], ended=lambda worker: codes.append(worker.process.returncode))
     folder = job.folder
     if (
         codes != [0]

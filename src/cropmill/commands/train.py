@@ -7,16 +7,16 @@ from pathlib import Path
 
 from cropmill.arguments import Count, checked_value
 from cropmill.commands.resume import stored_job
-from cropmill.errors import UserError
+from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
 from cropmill.config.extras import require
 from cropmill.config.idle import no_effect
-from cropmill.files import without_passwords
+from cropmill.config.settings import Settings
 from cropmill.config.trust import outside_modules
+from cropmill.errors import UserError
+from cropmill.files import without_passwords
 from cropmill.launch.cluster import outside_launch
 from cropmill.launch.job import Job
 from cropmill.launch.naming import was_restarted
-from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
-from cropmill.config.settings import Settings
 
 
 def run(jobs: Sequence[Job]) -> int:
@@ -55,7 +55,7 @@ def run_for_plugin(job: Job) -> float | None:
     """The task of a Hydra launcher or sweeper, which wants an exception on failure, and a figure to optimise."""
     if run_one(_claimed(job)):
         raise UserError(f"the job in {job.folder.shown} didn't finish.")
-    return job.best_top1
+    return job.best_value
 
 
 def _claimed(job: Job) -> Job:

@@ -19,15 +19,29 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from cropmill.errors import UserError, closest
 from cropmill.config.idle import Idle, given_keys, idle_keys, refuse_idle
 from cropmill.config.manifest import packed_setting, with_remembered
+from cropmill.errors import UserError, closest
 
 Config = dict[str, Any]
-GROUPS = ("data", "aug", "model", "optim", "trainer", "logger", "experiment")
+GROUPS = (
+    "data",
+    "aug",
+    "model",
+    "optim",
+    "trainer",
+    "logger",
+    "module",
+    "loss",
+    "scheduler",
+    "callbacks",
+    "metrics",
+    "experiment",
+    "debug",
+)
 # Their values are names, and so are taken as they were typed.
 TEXT_KEYS = (
-    "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "hydra.run.dir",
+    "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "module.teacher", "hydra.run.dir",
     "hydra.sweep.dir", "data.mirror", "data.image_folder", "data.label_file", "data.path_column", "data.label_column",
     "data.split_column",
 )  # fmt: skip
@@ -104,6 +118,8 @@ def quoted(override: str, sweeps: bool = False) -> str:
     So a name is taken as it was typed. Commas part names only in a sweep or a list.
     """
     key, _, value = override.partition("=")
+    if key.lstrip("+") in GROUPS:
+        return override.lstrip("+")  # every group is in the defaults, if only as null
     name, is_list = key.lstrip("+"), value[:1] + value[-1:] == "[]"
     if value in ("", "null", "false") or value[0] in "'\"" or "${" in value:
         return override

@@ -11,11 +11,12 @@ from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from typing import Any
 
-from cropmill.errors import UserError, closest
 from cropmill.config.idle_rules import ONLY_INTERPOLATED, Flat, asks_for_nothing, is_read, rules
 from cropmill.config.settings import Settings
+from cropmill.errors import UserError, closest
 
 Idle = Mapping[str, UserError | None]  # with no error if the value asks for nothing
+SECTIONS = [field.name for field in fields(Settings)]
 REFERENCE = re.compile(r"""\$\{\s*(?:oc\.(?:select|dict\.\w+):)?\s*['"]?([\w.]+)(?![\w.]*:)""")
 
 
@@ -39,7 +40,7 @@ def idle_keys(command: str, config: Flat, raw: Flat, overrides: Sequence[str]) -
     """
     config = defaultdict(lambda: None, config)  # a key may have been deleted, which Settings reports
     given, known, reasons = given_keys(overrides), _known_keys(command), dict[str, str]()
-    unknown, everything = [key for key in raw if not _is_known(key, known)], (*raw, *given)
+    unknown, everything = [key for key in raw if not _is_known(key, known, config)], (*raw, *given)
     for sections, reason in rules(command, config):
         reasons = {key: reason for key in everything if _under(key, sections.split())} | reasons
     reasons = {
@@ -94,10 +95,11 @@ def _leaves(section: Any, prefix: str = "") -> Iterator[str]:
         yield from _leaves(field.type, f"{key}.") if is_dataclass(field.type) else [key]
 
 
-def _is_known(key: str, known: Sequence[str]) -> bool:
-    """Further keys of a source, a model or the trainer are passed on to those, which refuse what they don't take."""
-    is_passed_on = _under(key, ("data", "model", "trainer")) and not _under(key, ["data.recipe"]) and "seed" in known
-    return is_passed_on or _under(key, known)
+def _is_known(key: str, known: Sequence[str], config: Flat) -> bool:
+    """The further keys of a section with a `_target_` are passed on to that, which refuses what it doesn't take."""
+    section = key.partition(".")[0]
+    is_passed_on = "seed" in known and (section == "trainer" or config[f"{section}._target_"]) and section in SECTIONS
+    return bool(is_passed_on and not _under(key, ["data.recipe", "optim.muon"])) or _under(key, known)
 
 
 def _is_a_presets(key: str) -> bool:

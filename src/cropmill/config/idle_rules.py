@@ -1,4 +1,4 @@
-"""When each key has nothing to act on, as far as the config alone can tell. runs/clashes.py knows the dataset too."""
+"""When each key has nothing to act on, as far as the config alone can tell. jobs/clashes.py knows the dataset too."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
@@ -27,9 +27,15 @@ _SCORING = (
 )
 _DEVICES = "trainer.* trainer.devices trainer.num_nodes trainer.strategy sweep.parallel"
 READ_BY = {
-    "evaluate": f"{_DECODING} {_SOURCE} {_SCORING} {_DEVICES} data.recipe.only_own_classes",
+    "evaluate": f"{_DECODING} {_SOURCE} {_SCORING} {_DEVICES} data.recipe.only_own_classes metrics",
     "predict": f"{_DECODING} {_SCORING}",
     "pack": f"{_DECODING} {_SOURCE} data.stride data.fraction",
+}
+SERVED_BY = {
+    "checkpointing": "checkpoint.every_n_steps checkpoint.every_minutes",
+    "schedule": "optim.schedule optim.warmup optim.warmup_epochs optim.hold optim.milestones optim.gamma",
+    "freezing": "model.freeze model.unfreeze",
+    "ema": "optim.ema optim.ema_every",
 }
 NO_FOLDER = "this dataset is read from no folder. For your own images, add data=folder"
 
@@ -42,9 +48,11 @@ def is_read(command: str, key: str, config: Flat) -> bool:
     """Whether a command reads a given key at all. Training's overrides are valid for inspect, preview and find-lr."""
     section, _, name = key.partition(".")
     sections: dict[str, Any] = {field.name: field.type for field in fields(Settings)}
-    if command not in READ_BY or section not in (*sections, "experiment", "sweep", "trust"):
+    if command not in READ_BY or section not in (*sections, "experiment", "debug", "sweep", "trust"):
         return True
     read, own = READ_BY[command].split(), name.partition(".")[0]
+    if section == "metrics":
+        return section in read
     if command == "pack":
         read += [key] if section == "data" and own in REMEMBERED else []
     elif not config["ckpt"]:
@@ -124,17 +132,28 @@ def _about_the_model(config: Flat) -> Rules:
         yield "optim.default_lr.pretrained model.finetune_lr_scale", "the weights aren't pretrained"
     if config["model.freeze"] and not config["model.unfreeze"]:
         yield "optim.layer_decay", "only the head is trained"
-    if config["logger.name"] != "wandb":
+    if config["logger._target_"]:
+        yield "logger.mode logger.upload", "only logger=wandb reads it"
+    elif config["logger.name"] != "wandb":
         keys = "logger.project logger.entity logger.group logger.tags logger.mode logger.upload"
         yield keys, "only logger=wandb reads it"
     yield "data.recipe.only_own_classes", "only `cropmill evaluate` reads it"
 
 
 def _about_optimisation(config: Flat) -> Rules:
-    name, schedule = config["optim.name"], config["optim.schedule"]
+    name, schedule = None if config["optim._target_"] else config["optim.name"], config["optim.schedule"]
     if config["trainer.max_epochs"] or config["trainer.max_steps"]:
         yield "data.recipe.epochs", "trainer.max_epochs and trainer.max_steps come first"
-    if name == "adamw":
+    if config["loss._target_"]:
+        yield "optim.loss", "loss._target_ takes its place"
+    if config["scheduler._target_"]:
+        yield SERVED_BY["schedule"], "scheduler._target_ takes its place, and has keys of its own"
+    for callback, keys in SERVED_BY.items():
+        if not config[f"callbacks.{callback}._target_"]:
+            yield keys, f"callbacks.{callback} is removed"
+    if config["optim._target_"]:
+        yield "optim.name optim.default_lr model.finetune_lr_scale", "optim._target_ takes its place"
+    elif name == "adamw":
         yield "optim.momentum optim.nesterov", "optim=adamw has optim.betas in its place"
     else:
         yield "optim.betas", "only optim=adamw has betas"

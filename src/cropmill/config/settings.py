@@ -1,7 +1,7 @@
 """The configuration as checked, typed values. conf/base.yaml holds the defaults, and says what each key means."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +18,7 @@ from cropmill.arguments import (
     Size,
     checked,
     checked_value,
+    refuse_unknown,
 )
 from cropmill.errors import NO_ROOT, UserError
 
@@ -54,6 +55,7 @@ Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [str(item) for 
 Precision = Annotated[Literal["32-true", "bf16-mixed", "16-mixed"], BeforeValidator(_precision)]
 Limit = Annotated[Count | None, BeforeValidator(_unless_endless)]
 ValueRange = Annotated[tuple[FiniteFloat, FiniteFloat], AfterValidator(_rising)] | Literal["full"]
+Part = dict[str, Any]  # a `_target_` and its arguments
 Normalize = Literal["dataset", "computed", "imagenet", "half", "none", "caffe"]
 
 
@@ -89,6 +91,7 @@ class DataSettings:
     split_seed: Seed
     stride: Count
     fraction: Share
+    one_batch: bool
     balance: bool
     on_error: Literal["raise", "skip"]
     threads: Annotated[int, Field(ge=1, le=1024)] | None
@@ -153,6 +156,7 @@ class MuonSettings:
 
 @dataclass(frozen=True)
 class OptimSettings:
+    target: str | None
     name: Literal["sgd", "adamw", "muon"]
     lr: Positive | None
     default_lr: dict[Literal["scratch", "pretrained"], Positive]
@@ -172,6 +176,7 @@ class OptimSettings:
     ema: BelowOne
     ema_every: Count
     muon: MuonSettings
+    options: dict[str, Any]  # arguments of the `target`
     hold: BelowOne = 0
 
 
@@ -204,17 +209,36 @@ class ScoringSettings:
 class CheckpointSettings:
     every_n_steps: Count | None
     every_minutes: Positive | None
+    monitor: str
+    mode: Literal["max", "min"] | None
+
+    @property
+    def sign(self) -> int:
+        """1 if a higher monitored figure is better, and -1 if a lower is."""
+        is_lower_better = self.mode == "min" if self.mode else "loss" in self.monitor or "error" in self.monitor
+        return -1 if is_lower_better else 1
 
 
 @dataclass(frozen=True)
 class LoggerSettings:
-    name: Literal["wandb", "csv", "tensorboard"]
+    target: str | None
+    name: str | None
     project: str
     entity: str | None
     group: str | None
     tags: Words
     mode: Literal["online", "offline"] | None
     upload: Annotated[tuple[Literal["images", "code", "checkpoints"], ...], BeforeValidator(_listed)]
+    options: dict[str, Any]  # arguments of the `target`
+
+    @property
+    def kind(self) -> str | None:
+        """Which of cropmill's own loggers this is."""
+        return None if self.target else self.name
+
+    def __post_init__(self) -> None:
+        if not self.target and self.name not in ("wandb", "csv", "tensorboard"):
+            raise UserError(f"logger.name is {self.name!r}, but it should be wandb, csv or tensorboard.")
 
 
 def section(cls: type[T], values: Mapping[str, Any], where: str) -> T:
@@ -231,7 +255,13 @@ def section(cls: type[T], values: Mapping[str, Any], where: str) -> T:
 
 @dataclass(frozen=True)
 class Settings:
-    seed: int
+    seed: Seed
+    pdb: bool
+    module: Part
+    loss: Part
+    scheduler: Part
+    metrics: dict[str, Part | None]
+    callbacks: dict[str, Part | None]
     data: DataSettings
     aug: AugSettings
     model: ModelSettings
@@ -245,11 +275,15 @@ class Settings:
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Settings":
         sections: dict[str, Any] = {
-            field.name: section(field.type, config[field.name], field.name)  # type: ignore[arg-type]
+            field.name: (section if is_dataclass(field.type) else checked_value)(
+                field.type, config.get(field.name), field.name
+            )  # type: ignore[arg-type]
             for field in fields(cls)
-            if field.name not in ("seed", "choices")
         }
-        return cls(checked_value(Seed, config["seed"], "seed"), choices=config["choices"], **sections)
+        for name in "loss", "scheduler":
+            if not sections[name].get("_target_"):
+                refuse_unknown(sections[name], ["_target_"], f"{name}, with no `_target_`,")
+        return cls(**sections)
 
     @property
     def lr(self) -> float:

@@ -11,13 +11,28 @@ from typing import Any
 
 from cropmill.errors import UserError
 
+# The libraries' own parts, which only compute. Not among them: checkpoint writers, and loggers that contact a server.
+LIBRARY_PARTS = re.compile(
+    r"(torch\.optim(\.lr_scheduler)?|timm\.(optim|scheduler|loss)(\.[a-z_]+)?|torchmetrics(\.classification)?)\.[A-Z]\w*"
+    r"|torch\.nn\.\w+Loss"
+    r"|pytorch_lightning\.callbacks\.(EarlyStopping|LearningRateMonitor|DeviceStatsMonitor|\w*ProgressBar|\w*Summary)"
+    r"|pytorch_lightning\.loggers\.(CSVLogger|TensorBoardLogger)"
+)
+
 
 @cache
 def _built_in() -> set[str]:
-    texts = (
-        file.read_text("utf-8") for group in ("data", "model") for file in (files("cropmill.conf") / group).iterdir()
-    )
-    return {name for text in texts for name in re.findall(r"_target_: (\S+)", text)}
+    conf = files("cropmill.conf")
+    groups = (file for group in conf.iterdir() if group.is_dir() for file in group.iterdir())
+    texts = (file.read_text("utf-8") for file in (conf / "base.yaml", *groups) if file.name.endswith(".yaml"))
+    return {name for text in texts for name in re.findall(r"_target_: (cropmill[\w.]+)", text)}
+
+
+def _targets(node: Any) -> Iterator[str]:
+    if isinstance(node, Mapping) and node.get("_target_"):
+        yield str(node["_target_"])
+    for child in node.values() if isinstance(node, Mapping) else node if isinstance(node, list | tuple) else ():
+        yield from _targets(child)
 
 
 def _op_names(items: Any) -> Iterator[str]:
@@ -30,8 +45,8 @@ def _op_names(items: Any) -> Iterator[str]:
 
 
 def outside_names(config: Mapping[str, Any]) -> list[str]:
-    """The dotted paths in a configuration, or in part of one, that aren't cropmill's own."""
-    targets = [str(config[group]["_target_"]) for group in ("data", "model") if group in config]
+    """The dotted paths in a configuration, or in part of one, that are neither cropmill's nor a library's usual parts."""
+    targets = [name for name in _targets(config) if not LIBRARY_PARTS.fullmatch(name)]
     ops = [name for key in ("train", "eval") for name in _op_names(config.get("aug", {}).get(key))]
     return [name for name in targets if name not in _built_in()] + [name for name in ops if "." in name]
 

@@ -11,13 +11,13 @@ from typing import Literal
 import numpy as np
 
 from cropmill.augment.pixel_policy import PixelPolicy
+from cropmill.console import tracked
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.photos import Photos, UnreadableError, to_bytes
-from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.split import Split, class_name
+from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.threads import in_parallel
 from cropmill.errors import UserError, closest, some
-from cropmill.console import tracked
 
 SPLITS = ("train", "val", "test")
 CHECKED_UP_TO = 100_000  # files in a split; in a larger one, damage is found when a file is first used

@@ -8,14 +8,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from cropmill.augment.random import Array
-from cropmill.data.splitting.contents import Contents
-from cropmill.data.splitting.copies import SIGNATURE, signature_from
+from cropmill.console import tracked
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.photos import Patch, UnreadableError
 from cropmill.data.decoding.pixels import image_of
 from cropmill.data.split import Split
+from cropmill.data.splitting.contents import Contents
+from cropmill.data.splitting.copies import SIGNATURE, signature_from
 from cropmill.data.threads import in_parallel
-from cropmill.console import tracked
 
 Place = tuple[str, int]  # a split's name, and a row of it
 LEVELS = np.arange(256) / 255

@@ -1,16 +1,21 @@
-"""Settings that turn out to clash, or to have no effect, once the dataset is known. idle_rules.py has the rest."""
+"""Settings that turn out to clash, or to have no effect, once the dataset is known. config/idle_rules.py has the rest."""
 
+from collections.abc import Iterable
+
+from cropmill.arguments import locate, parameters_of
 from cropmill.augment import ops
-from cropmill.data.decoding.encoded import EncodedPhotos
-from cropmill.errors import UserError
 from cropmill.config.idle import no_effect
 from cropmill.config.idle_rules import Rules
+from cropmill.config.settings import Settings
+from cropmill.data.decoding.encoded import EncodedPhotos
+from cropmill.errors import UserError
 from cropmill.launch.job import Job
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import is_imagenet
+from cropmill.training.optim import STEP_COUNTS
 
 
-def refuse_clashes(data: ImageData, step: int) -> None:
+def refuse_clashes(job: Job, data: ImageData, step: int) -> None:
     settings = data.settings
     optim, model = settings.optim, settings.model
     needs_whole = {
@@ -21,7 +26,24 @@ def refuse_clashes(data: ImageData, step: int) -> None:
     }
     for name in (name for name, used in needs_whole.items() if used and settings.trainer.strategy == "fsdp"):
         raise UserError(f"{name} needs whole weights on each device. Set trainer.strategy=ddp.")
-    if settings.trainer.patience and data.dataset.val is None:
+    monitor = settings.checkpoint.monitor
+    if data.dataset.val is None and monitor.startswith("val") and monitor != "val/top1":
+        raise UserError(
+            f"checkpoint.monitor is {monitor}, but there are no validation images. Raise data.val_fraction."
+        )
+    if monitor.startswith("test/"):
+        raise UserError(f"checkpoint.monitor is {monitor}, but the test never chooses weights. Use its val/ figure.")
+    planned = job.folder.read("run.json").get("total_steps", data.total_steps) if step else data.total_steps
+    if (
+        settings.scheduler.get("_target_")
+        and planned != data.total_steps
+        and _takes(settings.scheduler["_target_"], STEP_COUNTS)
+    ):
+        raise UserError(
+            f"this run's scheduler was made for {planned:,} steps, so its length can't change. "
+            f"Start a new run from its weights with model.init_from={job.folder.shown}."
+        )
+    if settings.trainer.patience and data.dataset.val is None and monitor.startswith("val"):
         raise UserError("trainer.patience needs validation images, and there are none. Raise data.val_fraction.")
     if step > data.total_steps:
         raise UserError(
@@ -34,10 +56,21 @@ def refuse_clashes(data: ImageData, step: int) -> None:
         )
 
 
+def _takes(target: str, names: Iterable[str]) -> bool:
+    return not parameters_of(locate(target)).keys().isdisjoint(names)
+
+
+def _about_parts(settings: Settings) -> Rules:
+    filled = [(settings.optim.target, name) for name in ("momentum", "nesterov", "betas")]
+    for target, name in (*filled, (settings.loss.get("_target_"), "label_smoothing")):
+        if target and not _takes(target, [name]):
+            yield f"optim.{name}", f"{target} has no such argument"
+
+
 def refuse_idle_for_data(job: Job, data: ImageData) -> None:
     if data.settings.test.tta != "none" and data.dataset.test is None:
         raise no_effect("test.tta", "there is no test split. `cropmill evaluate` can apply it to the validation images")
-    for keys, reason in (*_about_splits(data), *_about_pixels(data)):
+    for keys, reason in (*_about_parts(data.settings), *_about_splits(data), *_about_pixels(data)):
         for key in filter(job.was_given, keys.split()):
             raise no_effect(key, reason)
 

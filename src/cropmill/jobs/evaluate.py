@@ -11,29 +11,28 @@ from rich.progress import MofNCompleteColumn
 from torch import Tensor, nn
 
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.config.idle import no_effect
+from cropmill.config.idle_rules import NO_FOLDER, reads_no_folder
+from cropmill.config.settings import Settings
+from cropmill.config.trust import findable, refuse_untrusted
+from cropmill.console import bar, facts, say
 from cropmill.data.dataset import Dataset
 from cropmill.data.split import Split, class_name
 from cropmill.errors import UserError, closest
-from cropmill.config.idle import no_effect
-from cropmill.config.idle_rules import NO_FOLDER, reads_no_folder
 from cropmill.files import given_path
-from cropmill.config.trust import findable, refuse_untrusted
-from cropmill.console import bar
+from cropmill.jobs.scoring import scoring_batch_size, trained_for
+from cropmill.jobs.selection import Selection, select
 from cropmill.launch.cluster import is_first_rank
-from cropmill.reports import summary
-from cropmill.runs.folder import RunFolder
 from cropmill.launch.job import Job
+from cropmill.reports import summary
 from cropmill.reports.predictions import prediction, prediction_file
 from cropmill.reports.run import worst_mistakes, write_report
-from cropmill.jobs.selection import Selection, select
+from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
-from cropmill.jobs.scoring import scoring_batch_size, trained_for
-from cropmill.config.settings import Settings
-from cropmill.console import facts, say
+from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 from cropmill.training.module import Classifier
-from cropmill.training.metrics import Outcomes
 
 MOST_OBLONG = 2  # rectangular evaluation crops what is longer than this many times its width
 SHAPE_STEPS = 7  # between a square and that
@@ -74,14 +73,14 @@ def work(job: Job) -> None:
     for line in dataset.remarks():
         say(line)
 
-    module = Classifier(network, settings)
+    module, scoring = Classifier(network), Scoring(settings, len(split.classes))
     with bar(MofNCompleteColumn()) as progress:
         task = progress.add_task("Scoring", total=len(split))
         advance = Callback()
         advance.on_test_batch_end = lambda *args: progress.advance(task, len(args[3].labels) * hardware.ranks)  # type: ignore[method-assign]
-        hardware.trainer(settings.trainer, callbacks=[advance]).test(module, datamodule=data, verbose=False)
+        hardware.trainer(settings.trainer, callbacks=[scoring, advance]).test(module, datamodule=data, verbose=False)
     if is_first_rank():
-        _conclude(job, split, module.outcomes["raw"], selection, {"weights": trained.weights, "tta": settings.test.tta})
+        _conclude(job, split, scoring, selection, {"weights": trained.weights, "tta": settings.test.tta})
 
 
 def _overlap(trained_on: int | None, trained: Trained) -> str:
@@ -156,10 +155,13 @@ def _by_shape(split: Split, preprocessing: Preprocessing) -> list[tuple[Split, P
     ]
 
 
-def _conclude(job: Job, split: Split, outcomes: Outcomes, selection: Selection, about: dict[str, Any]) -> None:
+def _conclude(job: Job, split: Split, scoring: Scoring, selection: Selection, about: dict[str, Any]) -> None:
     folder, names, photos = job.folder, np.array(split.classes, object), split.photos
+    outcomes, own = scoring.outcomes["raw"], scoring.metric_values["raw"]
     kinds = selection.names[split.rows.argsort()]  # as the outcomes are sorted
-    scores = {kind: outcomes[kinds == kind].summary() for kind in set(kinds)} | {selection.name: outcomes.summary()}
+    scores = {kind: outcomes[kinds == kind].summary() for kind in set(kinds)} | {
+        selection.name: outcomes.summary() | own
+    }
     result = scores | {"split": selection.name, "trained_on": selection.trained_on, **about}
     with prediction_file(folder.path / "predictions.csv") as add:
         rows = zip(
@@ -174,5 +176,5 @@ def _conclude(job: Job, split: Split, outcomes: Outcomes, selection: Selection, 
     write_report(job, result, selection.name, outcomes, split.classes, worst_mistakes(split, outcomes), [])
     folder.write_config(job.config)
     folder.set_status("finished", **result)
-    summary.show_scores(result)
+    summary.show_scores(result, list(own))
     say(f"Results: {folder.shown}")

@@ -4,16 +4,19 @@ from dataclasses import replace
 
 from pytorch_lightning.tuner import Tuner
 
-from cropmill.errors import UserError
-from cropmill.reports.charts import Series, line_chart
-from cropmill.reports.render import write_page
-from cropmill.reports import summary
-from cropmill.launch.job import Job
-from cropmill.jobs.starting import start_afresh
 from cropmill.config.settings import Settings
 from cropmill.console import say
+from cropmill.errors import UserError
+from cropmill.jobs.starting import start_afresh
+from cropmill.launch.job import Job
+from cropmill.reports import summary
+from cropmill.reports.charts import Series, line_chart
+from cropmill.reports.render import write_page
+from cropmill.runs.state import State
+from cropmill.training.assembly import build_module
+from cropmill.training.callbacks import Freezing
 from cropmill.training.hardware import Hardware
-from cropmill.training.module import Classifier
+from cropmill.training.run import Run
 
 
 def work(job: Job) -> None:
@@ -22,22 +25,26 @@ def work(job: Job) -> None:
         raise UserError(
             "the range test gives all weights one rate, unlike Muon and optim.layer_decay. Sweep with -m instead."
         )
+    settings = replace(settings, scheduler={}, model=replace(settings.model, unfreeze=0))  # the test sets each rate
     settings = replace(
         settings, trainer=replace(settings.trainer, devices=1, num_nodes=1, max_epochs=None, max_steps=steps)
     )
     hardware = Hardware.choose(settings.trainer)
     data, card, network = start_afresh(job, settings, hardware.cores)
     summary.introduce(data, card, network, hardware)
+    run = Run(data, job.folder, card, State())
     trainer = hardware.trainer(
         settings.trainer,
         default_root_dir=job.path,
+        callbacks=[Freezing(run)],
         max_epochs=-1,
         limit_val_batches=0,
         accumulate_grad_batches=settings.trainer.accumulate_grad_batches,
         gradient_clip_val=settings.trainer.gradient_clip_val,
     )
+    module = build_module(job, run, network)
     found = Tuner(trainer).lr_find(
-        Classifier(network, settings), datamodule=data, min_lr=low, max_lr=high, num_training=steps, update_attr=False
+        module, datamodule=data, min_lr=low, max_lr=high, num_training=steps, update_attr=False
     )
     suggestion = found.suggestion() if found else None
     if found is None or suggestion is None:

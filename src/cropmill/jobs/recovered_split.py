@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from cropmill.augment.random import Array
+from cropmill.config.settings import DataSettings
 from cropmill.data.dataset import Dataset, read_splits, without_damage
-from cropmill.data.splitting.division import Division
 from cropmill.data.decoding.encoded import EncodedPhotos
 from cropmill.data.decoding.files import Files
-from cropmill.data.splitting.holdout import hold_out, stratified_share
 from cropmill.data.decoding.photos import Photos
 from cropmill.data.sources.pack import PackedPhotos
 from cropmill.data.split import Split
+from cropmill.data.splitting.division import Division
+from cropmill.data.splitting.holdout import hold_out, stratified_share
 from cropmill.runs.checkpoint import Card
-from cropmill.config.settings import DataSettings
 from cropmill.training.inputs import source_of, with_policy
 
 SAMPLED = 512  # images of each split, whose pixels or whose names and lengths went into the fingerprint

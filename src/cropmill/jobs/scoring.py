@@ -42,5 +42,3 @@ def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], acce
     """The user's, or else what suits the device. A dataset's own was chosen for training."""
     given = data.eval_batch_size or (job.was_given("data.batch_size") and data.batch_size)
     return given or ranks * (max(CPU_BATCH_PIXELS // math.prod(size), 1) if accelerator == "cpu" else GPU_BATCH)
-
-

@@ -9,16 +9,16 @@ import numpy as np
 
 from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
-from cropmill.data.splitting.contents import Contents, contents_of
+from cropmill.config.settings import DataSettings
 from cropmill.data.dataset import Dataset, Source, refuse_shared_files, without_damage
+from cropmill.data.split import Split
+from cropmill.data.splitting.contents import Contents, contents_of
 from cropmill.data.splitting.division import Division
 from cropmill.data.splitting.provenance import ROLES, TRAIN, VAL, Provenance
-from cropmill.data.split import Split
 from cropmill.errors import UserError
+from cropmill.jobs.training_images import provenance_of
 from cropmill.launch.job import Job
 from cropmill.runs.trained import Trained
-from cropmill.jobs.training_images import provenance_of
-from cropmill.config.settings import DataSettings
 from cropmill.training.inputs import is_imagenet, listed_dataset, source_of, with_policy
 
 

@@ -8,21 +8,21 @@ from torch import nn
 
 from cropmill.arguments import locate
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.data.splitting.division import Division
+from cropmill.config.settings import ModelSettings, Settings, section
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
+from cropmill.data.splitting.division import Division
 from cropmill.errors import UserError
-from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, Expected
-from cropmill.models.parts import head_of
 from cropmill.files import without_passwords
-from cropmill.runs.checkpoint import Card
 from cropmill.jobs.clashes import refuse_idle_for_data
-from cropmill.runs.folder import RunFolder
-from cropmill.launch.job import Job
 from cropmill.jobs.recovered_split import division_for, recovered
-from cropmill.runs.trained import Trained
 from cropmill.jobs.training_images import provenance_of, stored_provenance
-from cropmill.config.settings import ModelSettings, Settings, section
+from cropmill.launch.job import Job
+from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
+from cropmill.models.parts import head_of
+from cropmill.runs.checkpoint import Card
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.trained import Trained
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import read_dataset
 
@@ -123,15 +123,20 @@ def _with_model_of(donor: Card, job: Job, settings: Settings) -> Settings:
     return replace(settings, model=model, data=replace(settings.data, channels=channels))  # type: ignore[arg-type]
 
 
-def _expected_by(preprocessing: Preprocessing) -> Expected:
+def _expected_by(preprocessing: Preprocessing) -> PretrainedInput:
     target = preprocessing.target
-    return Expected(target.normalisation, target.interpolation, target.crop_fraction, target.size, 0, target.crop_mode)
+    return PretrainedInput(
+        target.normalisation, target.interpolation, target.crop_fraction, target.size, 0, target.crop_mode
+    )
 
 
 def _with_weights_of(donor: Trained, network: nn.Module, keep_head: bool) -> nn.Module:
     head = set() if keep_head else set(head_of(network).parameters())
     fresh = {name: parameter for name, parameter in network.named_parameters() if parameter in head}
-    own, theirs = network.state_dict(), donor.network.state_dict()
+    own, theirs = (
+        network.state_dict(),
+        (donor.network.get_submodule("network") if donor.card.module else donor.network).state_dict(),
+    )
     network.load_state_dict(
         {key: own[key] if key in fresh or own[key].shape != value.shape else value for key, value in theirs.items()}
     )

@@ -1,192 +1,236 @@
-"""The work of a training job: fit, test the best weights, and report."""
+"""The work of a training job: prepare, fit, test the best weights, and report."""
 
 import os
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytorch_lightning import Trainer
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.loggers import Logger
+from torch import nn
 
-from cropmill.files import write_text
-from cropmill.config.trust import findable, outside_modules, refuse_untrusted
-from cropmill.launch.cluster import is_first_rank
-from cropmill.reports import summary
-from cropmill.runs.checkpoint import Card
-from cropmill.jobs.clashes import refuse_clashes
-from cropmill.runs.conductor import Conductor, State, is_done, place_trainer
-from cropmill.runs.folder import RunFolder
-from cropmill.runs.history import History
-from cropmill.launch.job import Job
-from cropmill.runs.journal import Journal
-from cropmill.launch.record import updated_record
-from cropmill.runs.recovery import ResumePoint, keep_earlier, resume_point
-from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
-from cropmill.jobs.starting import start_afresh, start_again
-from cropmill.runs.trackers import TensorBoard, Tracker
-from cropmill.runs.trained import code_named_by, read_weights
-from cropmill.jobs.training_images import save_signatures
-from cropmill.training.loggers.wandb import WandbRun, refuse_what_wandb_would
 from cropmill.config.settings import Settings
+from cropmill.config.trust import findable, outside_modules, refuse_untrusted
 from cropmill.console import say
-from cropmill.training.datamodule import ImageData
+from cropmill.files import write_text
+from cropmill.jobs.clashes import refuse_clashes
+from cropmill.jobs.starting import start_afresh, start_again
+from cropmill.jobs.training_images import save_signatures
+from cropmill.launch.cluster import is_first_rank
+from cropmill.launch.job import Job
+from cropmill.launch.record import updated_record
+from cropmill.launch.signals import on_stop
+from cropmill.reports import summary
+from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
+from cropmill.runs import checkpoint
+from cropmill.runs.history import History
+from cropmill.runs.recovery import ResumePoint, keep_earlier, resume_point
+from cropmill.runs.state import State
+from cropmill.runs.trained import code_named_by, weights_file
+from cropmill.training.assembly import build_callbacks, build_logger, build_module, in_order
+from cropmill.training.callbacks.checkpointing import AtomicCheckpointIO
+from cropmill.training.callbacks.scoring import Scoring
+from cropmill.training.callbacks.stopping import Agreeing
 from cropmill.training.hardware import Hardware
+from cropmill.training.loggers.csv import MetricsFile
+from cropmill.training.loggers.wandb import WandbRun, refuse_what_wandb_would
 from cropmill.training.module import Classifier
-from cropmill.training.schedule import Schedule
+from cropmill.training.optim import default_lr_of
+from cropmill.training.run import Run
 
 COMPILE_MODEL_FROM = 20_000  # steps on a GPU; on a CPU, compiling a model has only lost time
 
 
 def work(job: Job) -> None:
-    folder, settings = job.folder, Settings.of(job.config)
+    if (optim := job.config["optim"])["_target_"] and not optim["lr"]:
+        optim["lr"] = default_lr_of(optim["_target_"])
+    settings = Settings.of(job.config)
     hardware = Hardware.choose(settings.trainer)
     hardware.take()
     refuse_what_wandb_would(settings.logger)
-    if point := resume_point(folder):
-        vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
-        refuse_untrusted(code_named_by(point.card), str(point.path), vouched_for, job.config_dir)
-        with findable(code_named_by(point.card), job.config_dir):
-            state, (data, card, network) = (
-                State(**point.state),
-                start_again(settings, point.card, folder, hardware.cores),
-            )
-    else:
-        state, (data, card, network) = State(), start_afresh(job, settings, hardware.cores)
-    settings = data.settings
-    data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
-    refuse_clashes(data, state.step)
+    point = resume_point(job.folder)
+    run, network = _start(job, settings, hardware, point)
 
-    module = Classifier(network, settings, Schedule(settings.optim, data.total_steps, data.steps_per_epoch))
-    module.first_batch = data.start = (state.epoch, state.batch)
-    if _settle(job, data, hardware):
+    module, callbacks = build_module(job, run, network), build_callbacks(run)
+    if type(module).forward is not Classifier.forward:
+        run.card = replace(run.card, module=run.settings.module)
+    scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
+    if _settle(job, run, hardware):
         network.compile()
-    journal = _open_journal(job, data, hardware, state, lost_steps=not point or point.path != folder.last)
-    summary.introduce(data, card, network, hardware)
-    if point:
-        say("".join(f"note: {note}\n" for note in point.notes) + f"Resuming at step {state.step:,}.")
-    elif folder.earlier.exists():
-        say(f"note: there is no checkpoint, so this starts again. The figures so far are in {folder.shown}/earlier")
+    history, wandb_id = _open_folder(job, run, hardware, point) if is_first_rank() else (None, "")
+    logger = build_logger(job, run, wandb_id)
+    _introduce(run, network, hardware, point)
 
     succeeded = False
     try:
-        conductor = Conductor(module, data, card, state, journal)
-        with conductor.handlers:  # a signal that comes after the last step lets the run finish
-            _conclude(job, _fit(conductor, hardware, folder, point and point.path), conductor, point)
+        loggers = [*filter(None, [logger]), MetricsFile(run, history)]
+        trainer = _trainer(run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
+        with on_stop(agreeing.receive):
+            if not run.is_done:
+                trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
+            if hardware.is_sharded(run.settings.trainer):  # the trained module's weights are in pieces
+                module = build_module(job, run, run.card.architecture.build())
+            _conclude(job, run, scoring, _test(trainer, module, run, scoring, point), logger)
         succeeded = True
     finally:
-        journal.end()
-        if line := journal.tracker.finish(succeeded):
+        if isinstance(logger, WandbRun) and (line := logger.finish(succeeded)):
             say(line)
+    if settings.logger.kind == "tensorboard":
+        say(f"To see the curves: tensorboard --logdir {shlex.quote(f'{job.folder.shown}/tensorboard')}")
 
 
-def _settle(job: Job, data: ImageData, hardware: Hardware) -> bool:
+def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint | None) -> tuple[Run, nn.Module]:
+    if point:
+        vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
+        refuse_untrusted(code_named_by(point.card), str(point.path), vouched_for, job.config_dir)
+        with findable(code_named_by(point.card), job.config_dir):
+            data, card, network = start_again(settings, point.card, job.folder, hardware.cores)
+    else:
+        data, card, network = start_afresh(job, settings, hardware.cores)
+    run = Run(data, job.folder, card, point.state if point else State())
+    run.weights = point.weights if point else "raw"
+    data.start = run.state.epoch, run.state.batch
+    data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
+    refuse_clashes(job, data, run.state.step)
+    return run, network
+
+
+def _settle(job: Job, run: Run, hardware: Hardware) -> bool:
     """Write the automatic choices into the config, so that other ranks and a resumed run keep them."""
-    settings, config = data.settings, job.config
-    repays = hardware.accelerator == "cuda" and data.total_steps >= COMPILE_MODEL_FROM
+    settings, config = run.settings, job.config
+    repays = hardware.accelerator == "cuda" and run.data.total_steps >= COMPILE_MODEL_FROM
     compiles_model = repays if settings.model.compile is None else settings.model.compile
-    config["model"]["compile"], config["data"]["compile"] = compiles_model, data.compiles
+    config["model"]["compile"], config["data"]["compile"] = compiles_model, run.data.compiles
     config["optim"]["lr"], config["trainer"]["precision"] = settings.lr, hardware.precision
-    os.environ.update(job.to_environment())
+    if hardware.ranks > 1:
+        os.environ.update(job.to_environment())
     return compiles_model
 
 
-def _open_journal(job: Job, data: ImageData, hardware: Hardware, state: State, lost_steps: bool) -> Journal:
-    folder, logger = job.folder, data.settings.logger
-    if not is_first_rank():
-        return Journal(folder, None, Tracker())
-    before, provenance = folder.read("run.json"), data.dataset.provenance
-    assert provenance is not None
-    goes_on = not is_done(state, data)
-    if goes_on:
-        keep_earlier(folder, lost_steps)
+def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | None) -> tuple[History, str]:
+    """Record this attempt. Gives metrics.csv, and the id of the W&B run."""
+    folder, dataset, state = run.folder, run.data.dataset, run.state
+    before = folder.read("run.json")
+    assert dataset.provenance is not None
+    if not run.is_done:
+        keep_earlier(folder, is_starting_over=not point or point.path != folder.last)
     if not state.step:
         before.pop("data_fingerprint", None)
     if not (state.step and folder.signatures.exists()):
-        save_signatures(folder, provenance)
-    record = updated_record(job, before, provenance.fingerprint, str(hardware), sorted(data.cached_splits))
-    record["wandb_id"] = (
-        before.get("wandb_id") or os.environ.get("WANDB_RUN_ID") or record["wandb_id"]
-    )  # a sweep agent's
+        save_signatures(folder, dataset.provenance)
+    record = updated_record(job, before, dataset.provenance.fingerprint, str(hardware), sorted(run.data.cached_splits))
+    from_agent = os.environ.get("WANDB_RUN_ID")
+    record["wandb_id"] = before.get("wandb_id") or from_agent or record["wandb_id"]
     folder.write_config(job.config)
-    folder.write("run.json", record)
+    folder.write("run.json", record | {"total_steps": run.data.total_steps})
     folder.set_status("running")
-    if data.dataset.skipped:
-        write_text(folder.path / "skipped.txt", data.dataset.skipped_list)
-    history = History(folder.metrics, state.rows, keep_test=goes_on)
-    if logger.name == "tensorboard":
-        return Journal(folder, history, TensorBoard(folder.path / "tensorboard", state.step))
-    return Journal(folder, history, WandbRun(job, logger, record["wandb_id"]) if logger.name == "wandb" else Tracker())
+    if dataset.skipped:
+        write_text(folder.path / "skipped.txt", dataset.skipped_list)
+    return History(folder.metrics, state.rows, keep_test=not run.is_done), record["wandb_id"]
 
 
-def _fit(conductor: Conductor, hardware: Hardware, folder: RunFolder, resumed: Path | None) -> Trainer:
-    data, settings = conductor.data, conductor.settings.trainer
-    trainer = hardware.trainer(
+def _introduce(run: Run, network: nn.Module, hardware: Hardware, point: ResumePoint | None) -> None:
+    summary.introduce(run.data, run.card, network, hardware)
+    if point:
+        say("".join(f"note: {note}\n" for note in point.notes) + f"Resuming at step {run.state.step:,}.")
+    elif run.folder.earlier.exists():
+        say(f"note: there is no checkpoint, so this starts again. The figures so far are in {run.folder.shown}/earlier")
+
+
+def _trainer(
+    run: Run, hardware: Hardware, module: Classifier, callbacks: list[Callback], loggers: list[Logger]
+) -> Trainer:
+    settings = run.settings.trainer
+    return hardware.trainer(
         settings,
-        callbacks=[conductor],
-        default_root_dir=folder.path,
-        max_epochs=data.epochs,
-        max_steps=data.total_steps,
+        [AtomicCheckpointIO()],
+        callbacks=callbacks,
+        logger=loggers,
+        default_root_dir=run.folder.path,
+        max_epochs=run.data.epochs,
+        max_steps=run.data.total_steps if module.automatic_optimization else -1,  # which counts each optimiser's
         accumulate_grad_batches=settings.accumulate_grad_batches,
         gradient_clip_val=settings.gradient_clip_val,
         check_val_every_n_epoch=settings.check_val_every_n_epoch,
-        reload_dataloaders_every_n_epochs=1,  # the same loaders; Lightning only takes their lengths again
+        log_every_n_steps=settings.log_every_n_steps,
     )
-    if not conductor.is_done:
-        place_trainer(trainer, conductor.state)
-        trainer.fit(conductor.module, data, ckpt_path=resumed, weights_only=True)
-        conductor.journal.end()
-    return trainer
 
 
-class _BestWeights(Classifier):
-    """The first rank reads them and hands them on, so that nodes need no shared disk."""
+class _BestWeights(Callback):
+    """Rank 0 reads them and hands them on, so that nodes need no shared disk."""
 
-    def __init__(self, card: Card, settings: Settings, path: Path) -> None:
-        super().__init__(card.architecture.build(), settings)
-        self._path, self.weights = path, "raw"
+    def __init__(self, path: Path | None, scoring: Scoring, is_sharded: bool) -> None:
+        self._path, self._scoring, self._is_sharded, self.weights = path, scoring, is_sharded, "raw"
+        self._state: dict[str, Any] = {}
 
-    def setup(self, stage: str) -> None:
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         found = None
-        if self.trainer.is_global_zero:
-            card, state, weights = read_weights(self._path)
-            found = state, weights, card.temperature
-        state, self.weights, self.temperature = self.trainer.strategy.broadcast(found)  # type: ignore[misc]
-        self.network.load_state_dict(state)
+        if trainer.is_global_zero and self._path:
+            card, stored = checkpoint.load(weights_file(self._path))
+            found = checkpoint.scored_weights(stored), stored["weights"], card.temperature
+        if found := trainer.strategy.broadcast(found):
+            self._state, self.weights, self._scoring.temperature = found
+            pl_module.load_state_dict(self._state, strict=False)
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._is_sharded:  # again, for what the module has made in its own `setup`
+            pl_module.load_state_dict(self._state, strict=False)
 
 
-def _conclude(job: Job, trainer: Trainer, conductor: Conductor, point: ResumePoint | None) -> None:
-    data, state, journal, folder = conductor.data, conductor.state, conductor.journal, job.folder
-    dataset, settings = data.dataset, data.settings
-    name, split = ("test", dataset.test) if dataset.test else ("val", dataset.val)
-    result: dict[str, Any] = {
-        "val": state.best,
-        "train_seconds": state.seconds,
-        "images_per_second": state.images / state.seconds,
-        "data_wait": state.seconds_waited / state.seconds,
-        "steps": state.step,
-        "tta": settings.test.tta if dataset.test else "none",
-    }
-    place, outcomes = conductor.place(), None
-    if split:
-        is_lost = point and dataset.val and not state.best  # and no step was left to take, which would have saved one
-        best = _BestWeights(conductor.card, settings, point.path if point and is_lost else folder.path)
+def _test(
+    trainer: Trainer, module: Classifier, run: Run, scoring: Scoring, point: ResumePoint | None
+) -> dict[str, Any]:
+    """Score the best weights on the test split, or else on validation for the report. Gives what result.json holds."""
+    data, state, dataset = run.data, run.state, run.data.dataset
+    result: dict[str, Any] = {"val": state.best, "steps": state.step, "train_seconds": state.seconds}
+    result |= {"images_per_second": state.images / state.seconds, "data_wait": state.seconds_waited / state.seconds}
+    result["tta"] = run.settings.test.tta if dataset.test else "none"
+    if split := dataset.test or dataset.val:
+        path = run.folder.path if run.settings.callbacks.get("checkpointing") else None
+        if point and dataset.val and not state.best:  # best.ckpt is lost, and no step was left that would save one
+            path = point.path
+        best = _BestWeights(path, scoring, Hardware.is_sharded(run.settings.trainer))
+        trainer.callbacks.insert(0, best)  # type: ignore[attr-defined]
         data.scored = [(split, data.preprocessing)]
-        trainer.test(best, datamodule=data, verbose=False)
-        outcomes, result["weights"] = best.outcomes["raw"], best.weights
-        result["temperature"] = best.temperature
+        trainer.test(module, datamodule=data, verbose=False)
+        result |= {"weights": best.weights, "temperature": scoring.temperature}
+    if dataset.test:
+        result["test"] = scoring.outcomes["raw"].summary() | scoring.metric_values["raw"]
+        run.write_row(trainer, run.publish(trainer, "evaluation", scoring.figures("raw", "test")))
+        for logger in trainer.loggers:
+            logger.finalize("success")
+    monitor = run.settings.checkpoint
+    result["monitor"] = {
+        "name": monitor.monitor,
+        "mode": "max" if monitor.sign > 0 else "min",
+        "value": state.best_value,
+    }
+    return result | {"figures": state.latest}
+
+
+def _conclude(job: Job, run: Run, scoring: Scoring, result: dict[str, Any], logger: Logger | None) -> None:
     if not is_first_rank():
         return
+    data, state, dataset = run.data, run.state, run.data.dataset
+    name, split = ("test", dataset.test) if dataset.test else ("val", dataset.val)
+    outcomes = scoring.outcomes["raw"] if split else None
     mistakes, samples = worst_mistakes(split, outcomes), augmented_samples(data)
-    if outcomes:
-        if name == "test":
-            result["test"] = outcomes.summary()
-            journal.scored(place, {"test": result["test"]})
-        journal.tracker.log_classes(name, outcomes, data.classes)
-        journal.tracker.log_images("mistakes", mistakes)
-    journal.tracker.log_images("samples", samples)
+    if isinstance(logger, WandbRun):
+        if outcomes:
+            logger.log_classes(name, outcomes, data.classes)
+        logger.log_images("mistakes", mistakes)
+        logger.log_images("samples", samples)
     write_report(job, result, name, outcomes, data.classes, mistakes, samples)
-    folder.set_status("finished", **result)
+    run.folder.set_status("finished", **result)
     if split:
-        summary.show_scores(result)
+        summary.show_scores(result, list(scoring.metric_values["raw"]))
     if state.step < data.total_steps:
-        say(f"Stopped early, after {state.stale} validation(s) without a better one.")
+        why = (
+            "as a callback asked"
+            if state.stopped_short_of
+            else f"after {state.stale} validation(s) without a better one"
+        )
+        say(f"Stopped early, {why}.")
     summary.tell_of_speed(result, data)
-    say(f"Run folder: {folder.shown}")
+    say(f"Run folder: {run.folder.shown}")

@@ -7,15 +7,15 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from cropmill.config.settings import DataSettings, section
+from cropmill.config.trust import findable, outside_modules, refuse_untrusted
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
 from cropmill.files import atomically
-from cropmill.config.trust import findable, outside_modules, refuse_untrusted
+from cropmill.jobs.recovered_split import division_for, recovered
+from cropmill.launch.job import Job
 from cropmill.runs.checkpoint import Card
 from cropmill.runs.folder import RunFolder
-from cropmill.launch.job import Job
-from cropmill.jobs.recovered_split import division_for, recovered
-from cropmill.config.settings import DataSettings, section
 
 
 def save_signatures(folder: RunFolder, provenance: Provenance) -> None:

@@ -17,10 +17,10 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from cropmill.config.compose import config_loader, idle_in, resolved, task_overrides
-from cropmill.errors import UserError
 from cropmill.config.idle import no_effect, refuse_idle
-from cropmill.files import given_path, write_text
 from cropmill.config.trust import also_found_in
+from cropmill.errors import UserError
+from cropmill.files import given_path, write_text
 from cropmill.launch.job import Hooks, Job
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from cropmill.config.compose import unquoted
 from cropmill.errors import UserError
 from cropmill.launch.cluster import is_first_rank, outside_launch
-from cropmill.runs.folder import FILES, RunFolder
+from cropmill.runs.folder import FILES, RunFolder, monitored_value
 
 VARIABLE = "CROPMILL_JOB"
 
@@ -33,6 +33,7 @@ class Job:
     sweep: str | None = None  # the sweep's folder
     name: str | None = None  # what sets it apart from the sweep's other jobs
     env: dict[str, str] = field(default_factory=dict)  # for its worker; never stored, as it may hold keys
+    in_process: bool = False  # to be done in the command's own process, if it needs only one
     hooks: Hooks = field(default_factory=Hooks)
 
     @property
@@ -48,9 +49,9 @@ class Job:
         return list(map(unquoted, self.overrides))
 
     @property
-    def best_top1(self) -> float | None:
-        """On validation. It is what Hydra's callbacks and sweepers are given."""
-        return (self.folder.result.get("val") or {}).get("top1")
+    def best_value(self) -> float | None:
+        """Of the monitored figure. It is what Hydra's callbacks and sweepers are given."""
+        return monitored_value(self.folder.result)
 
     def was_given(self, key: str) -> bool:
         return any(override.lstrip("+").partition("=")[0] == key for override in self.overrides)
@@ -79,8 +80,8 @@ class Job:
 
     def claim(self) -> None:
         """Make the folder this job's. Paths become absolute, so that it resumes from anywhere."""
-        for group, key in ("data", "root"), ("model", "init_from"):
-            if self.config[group][key] is not None:
+        for group, key in ("data", "root"), ("model", "init_from"), ("module", "teacher"):
+            if isinstance(self.config[group].get(key), str | int):
                 self.config[group][key] = str(Path(str(self.config[group][key])).expanduser().absolute())
         if is_first_rank():
             self.folder.write_config(self.config)

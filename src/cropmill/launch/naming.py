@@ -6,8 +6,18 @@ import secrets
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
+
+from omegaconf import OmegaConf
 
 from cropmill.launch.cluster import outside_launch
+
+
+def name_folders_for(arguments: Sequence[str]) -> None:
+    """Provide the resolver with which conf/command.yaml names this command's folder."""
+    OmegaConf.register_new_resolver(
+        "cropmill.folder_name", partial(folder_name, arguments), use_cache=True, replace=True
+    )
 
 
 def folder_name(arguments: Sequence[str], label: str) -> str:

@@ -1,6 +1,7 @@
 """The signals that ask a run to save and stop."""
 
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,7 +14,8 @@ STOPS = [
 @contextmanager
 def on_stop(handle: Callable[[int], None]) -> Iterator[dict[int, Any]]:
     """Gives the handlers that it displaces. `nohup` ignores SIGHUP, and that is respected."""
-    wanted = [n for n in STOPS if not (n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN)]
+    is_main = threading.current_thread() is threading.main_thread()  # only that may have handlers
+    wanted = [n for n in STOPS if is_main and not (n.name == "SIGHUP" and signal.getsignal(n) == signal.SIG_IGN)]
     before = {int(number): signal.signal(number, lambda received, _: handle(received)) for number in wanted}
     try:
         yield before

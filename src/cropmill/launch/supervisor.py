@@ -12,14 +12,26 @@ from contextlib import nullcontext, suppress
 import psutil
 from filelock import FileLock, Timeout
 
+from cropmill.console import complain
 from cropmill.errors import UserError
 from cropmill.files import writing
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.signals import STOPS, on_stop
-from cropmill.console import complain
+from cropmill.runs.folder import RunFolder
 
 POLL = 0.1  # seconds
+
+
+def lock_of(folder: RunFolder) -> FileLock:
+    """Held, so that no other job uses the folder."""
+    lock = FileLock(folder.path / ".lock", timeout=2)
+    with writing(folder.path), suppress(NotImplementedError):  # some cluster file systems have no locks
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"{folder.shown} is in use by a job that is still running. Stop that first.") from None
+    return lock
 
 
 class Worker:
@@ -28,26 +40,16 @@ class Worker:
         self.pruned = False
         self._family: set[psutil.Process] = set()
         self._looked = 0.0
-        self._lock = FileLock(job.folder.path / ".lock", timeout=2)
+        self._lock = lock_of(job.folder) if is_first_rank() else None
         with writing(job.folder.path):
             job.folder.path.mkdir(parents=True, exist_ok=True)
             if is_first_rank():
-                self._take_lock()
                 job.folder.error.unlink(missing_ok=True)
             job.hooks.start()
         env = os.environ | job.to_environment() | _share_of_machine(slot, slots) | job.env
         env |= {"CROPMILL_PARENT": str(os.getpid()), "PYTHONSAFEPATH": "1"}
         with job.folder.log.open("a") if slots > 1 else nullcontext() as output:
             self.process = subprocess.Popen([sys.executable, "-m", "cropmill.launch.worker"], env=env, stdout=output)
-
-    def _take_lock(self) -> None:
-        try:
-            with suppress(NotImplementedError):  # some cluster file systems have no locks
-                self._lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"{self.job.folder.shown} is in use by a job that is still running. Stop that first."
-            ) from None
 
     def has_ended(self) -> bool:
         if time.monotonic() - self._looked > 1:
@@ -65,9 +67,10 @@ class Worker:
                 member.kill()
         if code and is_first_rank():
             self._record_end(code)
-        self._lock.release()
+        if self._lock:
+            self._lock.release()
         self.job.hooks.end(
-            UserError(f"the job in {self.job.folder.shown} didn't finish.") if code else self.job.best_top1
+            UserError(f"the job in {self.job.folder.shown} didn't finish.") if code else self.job.best_value
         )
 
     def _record_end(self, code: int) -> None:

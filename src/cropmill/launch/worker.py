@@ -7,15 +7,17 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from types import ModuleType
 
-from cropmill.errors import UserError, about_the_disk
 from cropmill.config.trust import findable
+from cropmill.errors import UserError, about_the_disk
 from cropmill.launch.cluster import is_first_rank, outside_launch
-from cropmill.runs.folder import RunFolder
+from cropmill.launch.imports import imported
 from cropmill.launch.job import Job
 from cropmill.launch.signals import Stopped
-from cropmill.launch.imports import imported
+from cropmill.runs.folder import RunFolder
 
 GRACE = 20  # seconds
 
@@ -59,6 +61,8 @@ def explain(error: BaseException) -> str:
         return f"error: {error}"
     if line := about_the_disk(error):
         return f"error: {line}"
+    if type(error).__name__ == "MisconfigurationException":
+        return f"error: Lightning refuses this: {' '.join(str(error).split())}"
     if type(error).__name__ == "OutOfMemoryError":
         return "error: the GPU is out of memory. Halve data.batch_size, and double trainer.accumulate_grad_batches."
     if "Expected more than 1 value per channel" in str(error):
@@ -76,6 +80,19 @@ def fail_after(first_rank: int) -> None:
     os.execv(sys.executable, [sys.executable, "-Sc", f"import os, time\n{wait}\nraise SystemExit(1)"])
 
 
+def do(job: Job, load: Callable[[str], ModuleType]) -> None:
+    with findable(job.config, job.config_dir):
+        try:
+            load(f"cropmill.jobs.{job.command}").work(job)
+        except Exception as error:
+            if job.config.get("pdb") and is_first_rank() and not isinstance(error, Stopped):
+                import pdb
+
+                traceback.print_exc(file=sys.stdout)
+                pdb.post_mortem(error.__traceback__)
+            raise
+
+
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts there is nothing to save
     parent = die_with_parent()
@@ -84,8 +101,7 @@ def main() -> None:
     quieten(job.folder)
     code, is_lightnings = 0, int(os.environ.get("LOCAL_RANK", 0)) > 0 and not outside_launch()
     try:
-        with findable(job.config, job.config_dir):
-            imported(f"cropmill.jobs.{job.command}").work(job)
+        do(job, imported)
     except Stopped as stop:
         code = 0 if is_lightnings else 128 + stop.number  # the first rank speaks for the job
     except BaseException as error:

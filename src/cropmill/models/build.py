@@ -1,13 +1,13 @@
 """From a description that a checkpoint can carry to a network."""
 
-import inspect
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
 
-from cropmill.arguments import call, locate
+from cropmill.arguments import call, locate, parameters_of
 from cropmill.augment.normalisation import Normalisation
 from cropmill.augment.plan import CropMode
 from cropmill.errors import UserError
@@ -15,7 +15,7 @@ from cropmill.errors import UserError
 SMALL_STEM_UP_TO = 64  # pixels
 
 
-class Expected(NamedTuple):
+class PretrainedInput(NamedTuple):
     """The input that pretrained weights were trained on."""
 
     normalisation: Normalisation
@@ -30,7 +30,14 @@ class Expected(NamedTuple):
         return "bilinear" if self.interpolation == "bilinear" else "bicubic"
 
 
-def expected_input(target: str, options: dict[str, Any]) -> Expected | None:
+def logits_in(output: Any) -> torch.Tensor:
+    """A network may return more than its logits: after them in a tuple, or beside `logits` in a mapping."""
+    return (
+        output["logits"] if isinstance(output, Mapping) else output[0] if isinstance(output, tuple | list) else output
+    )
+
+
+def expected_input(target: str, options: dict[str, Any]) -> PretrainedInput | None:
     """A target tells this through an attribute `expected_input`: a function of the model's keys."""
     tell = getattr(locate(target), "expected_input", None)
     return None if tell is None else call(tell, options, {}, "model")
@@ -52,7 +59,7 @@ class Architecture:
 
     def build(self, pretrained: bool = False) -> nn.Module:
         maker = locate(self.target)
-        takes = inspect.signature(maker).parameters
+        takes = parameters_of(maker)
         if pretrained and "pretrained" not in takes:
             raise UserError(
                 f"{self.name} has no pretrained weights. Set model.pretrained=false, or choose model=resnet18."
@@ -67,12 +74,16 @@ class Architecture:
             raise UserError(f"{self.target} should return a torch.nn.Module, but returned {type(network).__name__}.")
         return network
 
+    @torch.no_grad()
+    def output_of(self, network: nn.Module) -> object:
+        return network.eval()(torch.zeros(1, self.channels, *self.image_size))
+
     def try_out(self, network: nn.Module, size: tuple[int, int]) -> None:
         """Find now, and say plainly, that a network can't take these images."""
         training = network.training
         try:
             with torch.no_grad():
-                shape = tuple(network.eval()(torch.zeros(1, self.channels, *size)).shape)
+                shape = tuple(logits_in(network.eval()(torch.zeros(1, self.channels, *size))).shape)
         except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"{self.name} can't take {size[0]}×{size[1]} images with {self.channels} channel(s): "

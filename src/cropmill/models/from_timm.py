@@ -7,7 +7,7 @@ from torch import nn
 
 from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
-from cropmill.models.build import Expected
+from cropmill.models.build import PretrainedInput
 from cropmill.models.parts import blur_before_strides, shrink_stem
 
 # These would have timm read another file or contact a host of the config's choosing.
@@ -67,13 +67,13 @@ def timm_model(
     return network
 
 
-def _expected_input(name: str) -> Expected | None:
+def _expected_input(name: str) -> PretrainedInput | None:
     config = _config(name)
     if config is None:
         return None
     normalisation = Normalisation(tuple(config.mean), tuple(config.std))
     fraction, size = min(config.crop_pct, 1), config.input_size[1:]
-    return Expected(normalisation, config.interpolation, fraction, size, config.num_classes, config.crop_mode)
+    return PretrainedInput(normalisation, config.interpolation, fraction, size, config.num_classes, config.crop_mode)
 
 
 timm_model.expected_input = _expected_input  # type: ignore[attr-defined]

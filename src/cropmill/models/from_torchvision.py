@@ -7,7 +7,7 @@ from torchvision import models
 
 from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
-from cropmill.models.build import Expected
+from cropmill.models.build import PretrainedInput
 from cropmill.models.parts import first_conv, replace_module, shrink_stem
 
 # Their weights expect pixels from -1 to 1, and their side heads would change what `forward` returns.
@@ -72,11 +72,11 @@ def _load(network: nn.Module, name: str, weights: Any, stem: str) -> None:
     network.load_state_dict({key: own[key] if key in misfits else trained[key] for key in own})
 
 
-def _expected_input(name: str) -> Expected:
+def _expected_input(name: str) -> PretrainedInput:
     preset = _weights(name).transforms()
     mean, std = ((0.5,) * 3,) * 2 if name in INCEPTIONS else (tuple(preset.mean), tuple(preset.std))
     side, interpolation = preset.crop_size[0], getattr(preset.interpolation, "value", preset.interpolation)
-    return Expected(Normalisation(mean, std), interpolation, side / preset.resize_size[0], (side, side), 1000)
+    return PretrainedInput(Normalisation(mean, std), interpolation, side / preset.resize_size[0], (side, side), 1000)
 
 
 torchvision_model.expected_input = _expected_input  # type: ignore[attr-defined]

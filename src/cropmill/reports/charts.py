@@ -19,7 +19,7 @@ class Series(NamedTuple):
 
     @classmethod
     def of(cls, name: str, rows: Sequence[Mapping[str, float]], across: str, up: str) -> "Series":
-        return cls(name, [(row[across], row[up]) for row in rows if up in row])
+        return cls(name, [(row[across], row[up]) for row in rows if up in row and across in row])
 
 
 def _axis(

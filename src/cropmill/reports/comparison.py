@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,14 +13,14 @@ from typing import Any
 
 from cropmill.config.compose import flattened, unquoted
 from cropmill.config.idle import given_keys
-from cropmill.files import cell, write_text
-from cropmill.runs.folder import RunFolder
 from cropmill.console import percent, table
+from cropmill.files import cell, write_text
+from cropmill.runs.folder import RunFolder, monitored_value
 
 # Runs that differ only in these are repeats of one setting.
 NO_SETTING = (
-    "seed", "overrides", "choices", "resume", "trust", "scheduled_as", "sweep", "search", "logger", "checkpoint",
-    "data.mirror",
+    "seed", "overrides", "choices", "resume", "trust", "scheduled_as", "sweep", "search", "logger", "pdb",
+    "data.mirror", "checkpoint.every_n_steps", "checkpoint.every_minutes",
 )  # fmt: skip
 LENGTHS = ("trainer.max_epochs", "trainer.max_steps", "trainer.patience")
 PATHS = ("data.root", "model.init_from", "ckpt")
@@ -59,6 +60,17 @@ class Group:
             + ("" if spread is None else f" ± {100 * spread:.2f}")
             + " (TTA)" * (tta and average is not None)
         )
+
+    @property
+    def monitor(self) -> tuple[str, str]:
+        """The figure that chose these runs' weights, and its mode."""
+        own = next((result["monitor"] for result in self.finished if "monitor" in result), None)
+        return (own["name"], own["mode"]) if own else ("val/top1", "max")
+
+    @property
+    def monitored(self) -> float | None:
+        values = [value for value in map(monitored_value, self.finished) if value is not None]
+        return mean(values) if values else None
 
     @property
     def seconds(self) -> float | None:
@@ -114,7 +126,21 @@ def compare(folders: Sequence[RunFolder]) -> list[Group]:
     each = [sorted((run.folder for run in own), key=order.__getitem__) for own in members.values()]
     names = _names([own[0] for own in members.values()])
     groups = [Group(name, own, [folder.result for folder in own]) for name, own in zip(names, each, strict=True)]
-    return sorted(groups, key=lambda group: (-(group.top1("val")[0] or 0), order[group.folders[0]]))
+    monitor = _shared_monitor(groups)
+
+    def rank(group: Group) -> tuple[float, int]:
+        value = group.monitored if monitor else group.top1("val")[0]
+        return math.inf if value is None else value if monitor and monitor[1] == "min" else -value, order[
+            group.folders[0]
+        ]
+
+    return sorted(groups, key=rank)
+
+
+def _shared_monitor(groups: Sequence[Group]) -> tuple[str, str] | None:
+    """Runs are ranked by their monitored figure if they all have the same, and else by validation accuracy."""
+    monitors = {group.monitor for group in groups if group.finished}
+    return monitors.pop() if len(monitors) == 1 and monitors != {("val/top1", "max")} else None
 
 
 def _names(runs: Sequence[_Run]) -> list[str]:
@@ -141,10 +167,12 @@ def _differing(runs: Sequence[_Run], keys: Iterable[str]) -> list[str]:
 
 def rows_of(groups: Sequence[Group]) -> tuple[list[str], list[list[str]]]:
     """A header and rows, without the columns that would be empty."""
+    monitor = (_shared_monitor(groups) or ())[:1]
     columns = {
         "settings": [group.name for group in groups],
         "folders": [" ".join(folder.path.name for folder in group.folders) for group in groups],
         "status": [group.status for group in groups],
+        **{name: ["" if group.monitored is None else f"{group.monitored:.4g}" for group in groups] for name in monitor},
         "val top-1": [group.shown_top1("val") for group in groups],
         "test top-1": [group.shown_top1("test") for group in groups],
         "seconds": ["" if group.seconds is None else f"{group.seconds:.1f}" for group in groups],

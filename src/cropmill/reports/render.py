@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from cropmill.files import write_text
 from cropmill.console import percent
+from cropmill.files import write_text
 
 LOSSLESS_UP_TO = 48  # pixels; larger pictures are photos, unless they have a palette
 

@@ -12,12 +12,12 @@ from PIL import Image
 
 from cropmill.data.loading.loader import Loader
 from cropmill.data.split import Split
+from cropmill.launch.job import Job
 from cropmill.reports.charts import Series, confusion_image, line_chart
 from cropmill.reports.pictures import as_pictures, thumbnail
 from cropmill.reports.render import write_page
-from cropmill.runs.history import read_history
-from cropmill.launch.job import Job
 from cropmill.reports.summary import score_rows
+from cropmill.runs.history import COLUMNS, read_history
 from cropmill.training.datamodule import ImageData
 from cropmill.training.metrics import Outcomes
 
@@ -66,6 +66,9 @@ def write_report(
         "Learning rate": {"lr": "lr"},
         "Images a second": {"images_per_second": "training"},
     }
+    for name in dict.fromkeys(name for row in rows for name in row if name not in COLUMNS):  # the user's own
+        if not name.startswith("test/"):
+            curves.setdefault(name.rpartition("/")[2], {})[name] = name
     charts = [
         line_chart(title, "epoch", [Series.of(name, rows, "epoch", key) for key, name in lines.items()])
         for title, lines in curves.items()

@@ -1,14 +1,14 @@
 """What a run prints before it starts, and when it has ended."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
 from cropmill.augment.parse import describe
+from cropmill.console import facts, percent, say, table
 from cropmill.data.decoding.photos import Photos
 from cropmill.runs.checkpoint import Card
-from cropmill.console import facts, percent, say, table
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 
@@ -24,16 +24,18 @@ def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardwar
     ops = ", ".join(map(describe, data.train_pipeline().ops))
     accumulation = settings.trainer.accumulate_grad_batches
     batch = f"{settings.data.batch_size}" + (f" × {accumulation}" if accumulation > 1 else "")
+    optimiser = (optim.target or optim.name).rpartition(".")[2]
+    schedule = (settings.scheduler.get("_target_") or optim.schedule).rpartition(".")[2]
     cached = ", cached in memory" if "train" in data.cached_splits else ""
     facts(
         {
             "data": f"{settings.choices['data']}: {counts}; {len(data.classes):,} classes; {height}×{width}{cached}",
             "aug": f"{settings.choices['aug']}{': ' if ops else ''}{ops}",
             "model": (
-                f"{card.architecture.name}, {sum(p.numel() for p in network.parameters()) / 1e6:.2f} M weights, {start}"
+                f"{card.architecture.name}, {sum(p.numel() for p in network.parameters()) / 1e6:.2f} M parameters, {start}"
             ),
             "optim": (
-                f"{optim.name}, lr {settings.lr:g}, {optim.schedule}; batch {batch}; "
+                f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; "
                 f"{data.epochs} epoch(s), {data.total_steps:,} steps"
             ),
             "device": hardware,
@@ -55,16 +57,19 @@ def score_rows(result: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return rows
 
 
-def show_scores(result: Mapping[str, Any]) -> None:
-    rows = []
+def show_scores(result: Mapping[str, Any], metrics: Sequence[str] = ()) -> None:
+    """`metrics` are the user's own. Those that are single numbers get a column."""
+    rows, scored = [], score_rows(result).values()
+    metrics = [name for name in metrics if all(isinstance(scores.get(name), float) for scores in scored)]
     for label, scores in score_rows(result).items():
         interval = "-".join(f"{100 * end:.1f}" for end in scores["top1_interval"])
         figures = (percent(scores[key]) for key in ("top5", "mean_per_class", "calibration_error"))
         rows.append(
             [label, percent(scores["top1"]), interval, *figures, f"{scores['loss']:.4f}", f"{scores['count']:,}"]
         )
+        rows[-1] += [f"{scores[name]:.4f}" for name in metrics]
     say()
-    table(["", "top-1", "95% interval", "top-5", "per class", "calib. error", "loss", "images"], rows)
+    table(["", "top-1", "95% interval", "top-5", "per class", "calib. error", "loss", "images", *metrics], rows)
     say()
 
 

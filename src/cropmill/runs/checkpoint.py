@@ -1,7 +1,6 @@
 """The checkpoint format: Lightning's keys, and under "cropmill" all that is needed to use the weights."""
 
 import pickle
-import shutil
 import zipfile
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -13,12 +12,11 @@ import torch
 from cropmill.arguments import Positive, checked
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.errors import UserError
-from cropmill.models.build import Architecture
 from cropmill.files import atomically
+from cropmill.models.build import Architecture
 from cropmill.runs.migrations import card_from_format_1
 
 VERSION = 2
-PREFIXES = {"raw": "network.", "ema": "ema.network."}
 
 
 class DamagedError(UserError):
@@ -34,6 +32,7 @@ class Card:
     preprocessing: Preprocessing
     data: dict[str, Any]  # the `data` section of the run's configuration
     images: dict[str, str] | None = None  # which it has trained on, and which were held out: a Provenance
+    module: dict[str, Any] | None = None  # its config, if it has a `forward` of its own and so is part of the model
     temperature: Positive = 1.0  # divides the logits, so that the probabilities are calibrated
     finetune_lr_scale: Positive = 1.0  # for a run that starts from these weights
     version: int = VERSION
@@ -50,17 +49,19 @@ class Card:
         return checked(cls, plain, f"{path}'s description")
 
 
-def save(checkpoint: dict[str, Any], path: Path, also: Path | None = None) -> None:
-    """`also` is replaced first, so that `path` never tells of a best checkpoint that isn't there."""
+def save(checkpoint: dict[str, Any], path: Path) -> None:
+    """A checkpoint that `weights_only=True` wouldn't load is refused now, and not when it is needed."""
     with atomically(path) as temporary:
         with temporary.open("wb") as file:
             try:
                 torch.save(checkpoint, file)
             except RuntimeError as error:  # torch hides a failed write behind the error that closing its archive gives
                 raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-        if also:
-            with atomically(also) as copy:
-                shutil.copyfile(temporary, copy)
+        for name in torch.serialization.get_unsafe_globals_in_checkpoint(temporary):
+            raise UserError(
+                f"the state of a module, callback, optimiser or scheduler holds a {name}, which can't be loaded safely. "
+                "Keep it to tensors, numbers, strings, lists and dicts."
+            )
 
 
 def load(path: Path) -> tuple[Card, dict[str, Any]]:
@@ -83,9 +84,9 @@ def load(path: Path) -> tuple[Card, dict[str, Any]]:
     return Card.from_plain(checkpoint["cropmill"], path), checkpoint
 
 
-def network_weights(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
-    """The weights that were scored: the raw ones, or their moving average."""
-    prefix = PREFIXES[checkpoint["weights"]]
-    return {
-        key.removeprefix(prefix): value for key, value in checkpoint["state_dict"].items() if key.startswith(prefix)
-    }
+def scored_weights(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """The module's state dict, with the network's weights that were scored: the raw ones, or their moving average."""
+    state = checkpoint["state_dict"]
+    own = {key: value for key, value in state.items() if not key.startswith("ema.")}
+    averaged = {key.removeprefix("ema."): value for key, value in state.items() if key.startswith("ema.")}
+    return own | averaged if checkpoint["weights"] == "ema" else own

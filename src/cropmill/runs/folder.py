@@ -24,6 +24,9 @@ FILES = (
 class RunFolder:
     path: Path
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @classmethod
     def holding(cls, checkpoint: Path) -> "RunFolder | None":
         places = checkpoint.resolve().parents[:3]
@@ -125,6 +128,11 @@ class RunFolder:
             if key == "earlier" or (status != "finished" and key not in ("status", "error"))
         }
         self.write("result.json", {"status": status} | blank | kept | more)
+
+
+def monitored_value(result: dict[str, Any]) -> float | None:
+    """What a run is ranked by. Evaluations, and runs of format 1, have only their validation accuracy."""
+    return result["monitor"]["value"] if "monitor" in result else (result.get("val") or {}).get("top1")
 
 
 def shown(path: Path) -> str:

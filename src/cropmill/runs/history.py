@@ -1,12 +1,12 @@
-"""metrics.csv: a row each time that training is logged or a split is scored."""
+"""metrics.csv: a row each time that figures are logged, and a column for each figure."""
 
 import csv
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cropmill.errors import UserError
-from cropmill.files import writing
+from cropmill.files import atomically, writing
 
 FIGURES = ("loss", "top1", "top5", "mean_per_class")
 COLUMNS = (
@@ -26,15 +26,29 @@ class History:
             lines = path.read_bytes().splitlines(keepends=True) if keep_rows and path.exists() else []
             following = next(csv.DictReader(map(bytes.decode, lines[:1] + lines[keep_rows + 1 :][:1])), {})
             lines = lines[: keep_rows + 1 + bool(keep_test and following.get("test/top1"))]
-            self._file = path.open("a", encoding="ascii", newline="", buffering=1)
+            self._open(next(csv.reader(map(bytes.decode, lines)), list(COLUMNS)))
             self._file.truncate(sum(map(len, lines)))
-            self._writer = csv.DictWriter(self._file, COLUMNS, lineterminator="\n")
             if not lines:
                 self._writer.writeheader()
         self.rows = max(len(lines) - 1, 0)
 
+    def _open(self, columns: Sequence[str]) -> None:
+        self._file = self._path.open("a", encoding="utf-8", newline="", buffering=1)
+        self._writer = csv.DictWriter(self._file, columns, lineterminator="\n")
+
+    def _widen(self, columns: list[str]) -> None:
+        self._file.close()
+        rows = list(csv.DictReader(self._path.read_text("utf-8").splitlines()))
+        with atomically(self._path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, columns, lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows)
+        self._open(columns)
+
     def add(self, row: Mapping[str, float]) -> None:
         with writing(self._path):
+            if new := [name for name in row if name not in self._writer.fieldnames]:
+                self._widen([*self._writer.fieldnames, *new])
             self._writer.writerow(
                 {key: value if isinstance(value, int) else f"{value:.6g}" for key, value in row.items()}
             )
@@ -48,13 +62,14 @@ class History:
 
 def read_history(path: Path) -> list[dict[str, float]]:
     """The whole rows so far. The file may be growing."""
-    lines = path.read_text("ascii", errors="replace").split("\n")[:-1] if path.exists() else []
+    lines = path.read_text("utf-8", errors="replace").split("\n")[:-1] if path.exists() else []
     try:
         return [{key: float(value) for key, value in row.items() if value} for row in csv.DictReader(lines)]
     except (ValueError, TypeError):
         raise UserError(f"{path} is no longer as cropmill wrote it. Restore it, or delete it.") from None
 
 
-def best_top1(row: Mapping[str, float]) -> float | None:
-    """A validation row's better accuracy, of the raw weights and their average."""
-    return max((row[key] for key in ("val/top1", "val_ema/top1") if key in row), default=None)
+def monitored(row: Mapping[str, float], name: str, sign: int) -> float | None:
+    """A row's value of a figure. Of a validation figure, it is the better of the raw weights' and their average's."""
+    values = [row[key] for key in (name, name.replace("val/", "val_ema/", 1)) if key in row]
+    return max(values, key=lambda value: sign * value, default=None)

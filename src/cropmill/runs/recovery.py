@@ -2,19 +2,22 @@
 
 import shutil
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card, DamagedError
 from cropmill.runs.folder import RunFolder, shown
+from cropmill.runs.migrations import state_from_format_1
+from cropmill.runs.state import State
 
 
 class ResumePoint(NamedTuple):
     path: Path
     card: Card
-    state: dict[str, Any]
+    state: State
+    weights: str  # raw or ema
     notes: list[str]  # about checkpoints that are missing or damaged
 
 
@@ -24,7 +27,8 @@ def resume_point(folder: RunFolder) -> ResumePoint | None:
     for path in folder.last, folder.best:
         try:
             card, stored = checkpoint.load(path)
-            whole.append(ResumePoint(path, card, stored["state"], []))
+            state = State(**(state_from_format_1(stored["state"]) if card.version == 1 else stored["state"]))
+            whole.append(ResumePoint(path, card, state, stored["weights"], []))
         except DamagedError:
             faults[path] = "damaged" if path.exists() else "missing"
     if not whole:
@@ -34,14 +38,14 @@ def resume_point(folder: RunFolder) -> ResumePoint | None:
                 f"best.ckpt is {faults[folder.best]}. Restore one, or start a new run in another folder."
             )
         return None
-    point = max(whole, key=lambda point: point.state["step"])
+    point = max(whole, key=lambda point: point.state.step)
     if folder.last in faults:
         point.notes.append(f"{shown(folder.last)} is {faults[folder.last]}, so this goes on from best.ckpt")
-    if folder.best in faults and point.state["best"]:
+    if folder.best in faults and point.state.best_value is not None:
         point.notes.append(
             f"{shown(folder.best)} is {faults[folder.best]}, so the best weights are chosen from here on"
         )
-        point.state.update(best=None, stale=0)
+        point.state.best, point.state.best_value, point.state.stale = None, None, 0
     return point
 
 

@@ -1,30 +1,34 @@
 """A network that is ready for use, with its classes and its preprocessing."""
 
 import json
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from cropmill.arguments import build
 from cropmill.augment.plan import Target
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.config.settings import Settings
+from cropmill.config.trust import findable, refuse_untrusted
+from cropmill.data import Files, Split
+from cropmill.data.decoding.policy import settle_policy
+from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.order import Order
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.errors import UserError
-from cropmill.models.build import Architecture, expected_input
+from cropmill.files import given_path
+from cropmill.models.build import Architecture, expected_input, logits_in
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
-from cropmill.files import given_path
-from cropmill.config.trust import findable, refuse_untrusted
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import Card
 from cropmill.runs.folder import RunFolder
-from cropmill.launch.job import Job
-from cropmill.config.settings import DataSettings, Settings
-
 
 
 def weights_file(path: Path) -> Path:
@@ -54,7 +58,10 @@ def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
     path = weights_file(path)
     if path.suffix != ".safetensors":
         card, stored = checkpoint.load(path)
-        return card, checkpoint.network_weights(stored), stored["weights"]
+        state = checkpoint.scored_weights(stored)
+        if not card.module:
+            state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
+        return card, state, stored["weights"]
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -65,8 +72,32 @@ def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
         raise UserError(f"{path} is damaged, or wasn't written by `cropmill export`. Export it again.") from None
 
 
+def preprocess(preprocessing: Preprocessing, paths: Sequence[str | Path]) -> torch.Tensor:
+    """One batch of the images in these files, as the model saw its validation images."""
+    split = Split(Files(Path.cwd(), paths), np.zeros(len(paths)), ["unknown"])
+    settle_policy([split], preprocessing.pixels, 1)
+    return next(iter(Loader(Order(split, len(paths), train=False), preprocessing.pipeline()))).images
+
+
 def code_named_by(card: Card) -> dict[str, Any]:
-    return {"model": {"_target_": card.architecture.target}, "aug": {"eval": card.preprocessing.ops}}
+    model = card.architecture.options | {"_target_": card.architecture.target}
+    return {"model": model, "module": card.module, "aug": {"eval": card.preprocessing.ops}}
+
+
+def build_model(card: Card) -> nn.Module:
+    """With no weights yet. Whatever else the network returns, this returns the logits."""
+    network = card.architecture.build()
+    if card.module:
+        return build(card.module, {"network": network, "num_classes": len(card.classes)}, "module")
+    if not card.architecture.target.startswith("cropmill.") and not isinstance(
+        card.architecture.output_of(network), torch.Tensor
+    ):
+        network.register_forward_hook(_only_logits)
+    return network
+
+
+def _only_logits(network: nn.Module, inputs: object, output: object) -> torch.Tensor:
+    return logits_in(output)
 
 
 @dataclass(frozen=True)
@@ -95,7 +126,7 @@ class Trained:
         card, state, weights = read_weights(path)
         refuse_untrusted(code_named_by(card), str(path), trust, config_dir)
         with findable(code_named_by(card), config_dir), torch.random.fork_rng([]):
-            network = card.architecture.build()
+            network = build_model(card)
             card.preprocessing.pipeline()  # imports any ops of the user's while they can be found
         try:
             network.load_state_dict(state)
@@ -130,5 +161,7 @@ class Trained:
         return fold_batch_norms(self.network)
 
     def _ready(self) -> "Trained":
-        self.network.eval().classes = self.card.classes  # type: ignore[assignment]
+        model: Any = self.network.eval()
+        model.classes, model.preprocessing = self.card.classes, self.card.preprocessing
+        model.preprocess = partial(preprocess, self.card.preprocessing)
         return self

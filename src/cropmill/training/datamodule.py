@@ -3,23 +3,24 @@
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from pytorch_lightning import LightningDataModule
 
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.data.loading.cache import CachedPhotos, free_memory
+from cropmill.config.settings import Settings
 from cropmill.data.dataset import Dataset
+from cropmill.data.decoding.photos import Photos
+from cropmill.data.loading.cache import CachedPhotos, free_memory
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
-from cropmill.data.decoding.photos import Photos
-from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.split import Split
+from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
-from cropmill.models.build import Expected, expected_input
-from cropmill.config.settings import Settings
+from cropmill.models.build import PretrainedInput, expected_input
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s, and saves 3 to 50 ns a pixel on a CPU.
@@ -40,7 +41,7 @@ class ImageData(LightningDataModule):
         self.settings, self.dataset, self.preprocessing = settings, dataset, preprocessing
         self.classes = dataset.classes
         self.device, self.threads = torch.device(device), threads
-        self.start = (0, 0)  # the epoch and batch that training resumes at
+        self.start: tuple[int, int] | None = None  # the epoch and batch that training resumes at
         self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
         self._loaders: dict[tuple[str, torch.device, int], Loader] = {}
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
@@ -55,7 +56,7 @@ class ImageData(LightningDataModule):
         settings: Settings,
         device: torch.device | str = "cpu",
         cores: int | None = None,
-        expected: Expected | None = None,
+        expected: PretrainedInput | None = None,
         donor: Provenance | None = None,
     ) -> "ImageData":
         threads = settings.data.threads or cores or usable_cores()
@@ -72,7 +73,7 @@ class ImageData(LightningDataModule):
         dataset: Dataset,
         device: torch.device | str,
         threads: int,
-        expected: Expected | None = None,
+        expected: PretrainedInput | None = None,
     ) -> "ImageData":
         if expected is None and settings.model.pretrained:
             expected = expected_input(settings.model.target, settings.model.options)
@@ -178,9 +179,8 @@ class ImageData(LightningDataModule):
 
     def train_dataloader(self) -> Loader:
         loader = self._loader("train", self.train_split)
-        if self.trainer:
-            loader.epoch = self.trainer.current_epoch
-            loader.first_batch = self.start[1] if loader.epoch == self.start[0] else 0
+        if self.start:
+            (loader.epoch, loader.first_batch), self.start = self.start, None
         return loader
 
     def val_dataloader(self) -> Loader | list[Loader]:
@@ -191,6 +191,9 @@ class ImageData(LightningDataModule):
         if self.scored:
             return [self._eval_loader(split, preprocessing) for split, preprocessing in self.scored]
         return self._loader("test", self.dataset.test) if self.dataset.test else []
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # the loader has put it there
 
     def take_seconds_waited(self) -> float:
         """The time that training has spent waiting for batches since this was last asked."""

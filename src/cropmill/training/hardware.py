@@ -3,21 +3,23 @@
 import inspect
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
+from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
 from pytorch_lightning.strategies import DDPStrategy, FSDPStrategy
 from torch.distributed.fsdp.wrap import size_based_auto_wrap_policy
 
 from cropmill.arguments import refuse_unknown
+from cropmill.config.settings import TrainerSettings
 from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.launch.cluster import outside_launch
-from cropmill.config.settings import TrainerSettings
 from cropmill.training.devices import best_accelerator, keep_freed_memory, native_precision
 
 SHARD_FROM = 1_000_000  # weights; FSDP gathers one such unit at a time
@@ -76,6 +78,10 @@ class Hardware:
             return min(int(os.environ["SLURM_CPUS_PER_TASK"]), usable_cores())
         return max(usable_cores() // self.per_node, 1)
 
+    @staticmethod
+    def is_sharded(trainer: TrainerSettings) -> bool:
+        return trainer.strategy == "fsdp"
+
     def take(self) -> None:
         """Set this process up for its share of the machine."""
         keep_freed_memory()
@@ -88,26 +94,32 @@ class Hardware:
         nodes = f" on {self.nodes} nodes" if self.nodes > 1 else ""
         return f"{count}{kind}{nodes}, {self.precision}, {self.cores} core(s){' each' if count else ''}"
 
-    def trainer(self, settings: TrainerSettings, **arguments: Any) -> Trainer:
+    def trainer(self, settings: TrainerSettings, plugins: Sequence[Any] = (), **arguments: Any) -> Trainer:
         """A Trainer that prints, logs and saves nothing by itself."""
         refuse_unknown(settings.options, inspect.signature(Trainer).parameters, "trainer")
+
+        def has(kind: type) -> bool:
+            return any(isinstance(callback, kind) for callback in arguments.get("callbacks", ()))
+
         ours: dict[str, Any] = {
             "accelerator": self.accelerator,
             "devices": self.devices,
             "num_nodes": self.nodes,
             "precision": self.precision,
             "strategy": self._strategy(settings.strategy),
-            "plugins": [_environment()],
+            "plugins": [_environment(), *plugins],
             "sync_batchnorm": settings.sync_batchnorm,
             "logger": False,
-            "enable_checkpointing": False,
-            "enable_progress_bar": False,
-            "enable_model_summary": False,
+            "enable_checkpointing": has(Checkpoint),
+            "enable_progress_bar": has(ProgressBar),
+            "enable_model_summary": has(ModelSummary),
             "use_distributed_sampler": False,
             "inference_mode": False,  # its tensors would have the augmentation kernels compiled twice
         }
         for key in settings.options.keys() & {*ours, *arguments, "val_check_interval", "fast_dev_run", "max_time"}:
-            raise UserError(f"trainer.{key} is cropmill's to set. For a short run, use trainer.max_steps.")
+            raise UserError(
+                f"trainer.{key} is cropmill's to set. Callbacks and loggers have keys of their own; for a short run, use debug=fast."
+            )
         tunes_convolutions = not settings.options.get("deterministic")
         defaults: dict[str, Any] = {"num_sanity_val_steps": 0, "benchmark": tunes_convolutions}
         trainer = Trainer(**defaults | ours | arguments | settings.options)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
-from cropmill.config import manifest
+import numpy as np
+
 from cropmill.arguments import call, locate
 from cropmill.augment import ops
 from cropmill.augment.normalisation import NAMED, Normalisation
@@ -13,6 +14,9 @@ from cropmill.augment.parse import parse_ops
 from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.plan import Op, Target
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.augment.random import keys_of, mix
+from cropmill.config import manifest
+from cropmill.config.settings import AugSettings, DataSettings, Settings
 from cropmill.data.dataset import (
     Dataset,
     Source,
@@ -23,15 +27,14 @@ from cropmill.data.dataset import (
     without_damage,
     without_repeats,
 )
-from cropmill.data.splitting.division import Division
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.policy import settle_policy
 from cropmill.data.loading.loader import SMALL_SIDE
-from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.split import Split
+from cropmill.data.splitting.division import Division
+from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
-from cropmill.models.build import Expected
-from cropmill.config.settings import AugSettings, DataSettings, Settings
+from cropmill.models.build import PretrainedInput
 
 PHOTO_SIZE = (224, 224)
 
@@ -94,7 +97,13 @@ def files_read(data: DataSettings, dataset: Dataset) -> Iterator[str | Path]:
 
 def open_dataset(data: DataSettings, threads: int, donor: Provenance | None = None) -> Dataset:
     division = Division(read_dataset(data, threads), data.recipe.standard, threads)
-    return division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor)
+    dataset = division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor)
+    if not (data.one_batch and dataset.train):
+        return dataset
+    rows = dataset.train.rows[mix(keys_of(7, data.split_seed), dataset.train.rows).argsort()[: data.batch_size]]
+    return division.recorded(
+        replace(dataset, train=dataset.train.only(np.sort(rows))), donor.trained if donor else None
+    )
 
 
 def training_ops(aug: AugSettings) -> tuple[Op, ...]:
@@ -109,7 +118,7 @@ def training_ops(aug: AugSettings) -> tuple[Op, ...]:
 
 
 def choose_preprocessing(
-    settings: Settings, dataset: Dataset, expected: Expected | None, threads: int
+    settings: Settings, dataset: Dataset, expected: PretrainedInput | None, threads: int
 ) -> Preprocessing:
     """The user's word comes first, then that of pretrained weights, then the preset's, and last the dataset's."""
     data, aug, split = settings.data, settings.aug, dataset.first
@@ -132,7 +141,7 @@ def training_size(data: DataSettings, split: Split) -> tuple[int, int]:
     return data.image_size or split.image_size or (own if own and max(own) <= SMALL_SIDE else PHOTO_SIZE)
 
 
-def _normalisation(settings: Settings, split: Split, expected: Expected | None, threads: int) -> Normalisation:
+def _normalisation(settings: Settings, split: Split, expected: PretrainedInput | None, threads: int) -> Normalisation:
     data, aug, recipe = settings.data, settings.aug, settings.data.recipe
     channels = data.channels or split.channels
     stated = _stated(settings)

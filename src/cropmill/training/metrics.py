@@ -14,7 +14,6 @@ from torchmetrics.utilities import dim_zero_cat
 from cropmill.augment.random import Array
 
 CALIBRATION_BINS = 15
-Z_95 = 1.959964
 KEPT = 32  # each image's likeliest classes; the rest are taken together
 MOST_LOG_TEMPERATURE = 4
 
@@ -113,15 +112,15 @@ class Outcomes:
             "count": len(self),
             "mean_per_class": float((hits[counts > 0] / counts[counts > 0]).mean()),
             "calibration_error": float(np.abs(np.bincount(bins, self.confidences - self.right)).sum() / len(self)),
-            "top1_interval": _wilson(float(self.right.mean()), len(self)),
+            "top1_interval": _wilson(int(self.right.sum()), len(self)),
         }
 
 
-def _wilson(share: float, count: int) -> list[float]:
+def _wilson(hits: int, count: int) -> list[float]:
     """A 95% interval that stays sensible for few images, and near 100%."""
-    pull = Z_95**2 / count
-    centre, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return [max((centre - reach) / (1 + pull), 0), min((centre + reach) / (1 + pull), 1)]
+    from scipy.stats import binomtest
+
+    return list(map(float, binomtest(hits, count).proportion_ci(method="wilson")))
 
 
 class Scores(Metric):

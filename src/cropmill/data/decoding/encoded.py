@@ -11,9 +11,7 @@ from xxhash import xxh3_64_intdigest
 
 from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
-from cropmill.data.decoding import deep
-from cropmill.data.decoding import jpeg
-from cropmill.data.decoding import pixels
+from cropmill.data.decoding import deep, jpeg, pixels
 from cropmill.data.decoding.photos import Box, Patch, Photos, Trait, UnreadableError
 from cropmill.errors import UserError
 

@@ -17,8 +17,8 @@ from cropmill.augment.normalisation import Normalisation
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.plan import Plan, SampleError, Step
 from cropmill.augment.random import Array, Draw
-from cropmill.data.loading.cache import ResizedCache
 from cropmill.data.decoding.photos import Photos, to_words
+from cropmill.data.loading.cache import ResizedCache
 from cropmill.data.loading.render import Renderer, host_steps
 from cropmill.data.split import Split
 from cropmill.data.threads import ahead, thread_pool

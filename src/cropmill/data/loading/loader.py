@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate, pairwise
 from typing import Literal, NamedTuple
 
@@ -18,6 +20,7 @@ from cropmill.data.loading.cache import CachedPhotos, ResizedCache
 from cropmill.data.loading.feeds import ArrayFeed, Block, Fed, PhotoFeed
 from cropmill.data.loading.order import Order
 from cropmill.data.threads import one_core
+from cropmill.errors import UserError
 
 BLOCK_PIXELS = 1 << 21  # small batches are planned and augmented several at a time, up to this size
 SMALL_SIDE = 128  # larger images are resized faster one at a time than by the batch kernel
@@ -27,6 +30,27 @@ class Batch(NamedTuple):
     images: Tensor  # normalised, (n, channels, height, width)
     labels: Tensor  # class numbers (n,), or with mixup or cutmix, probabilities (n, classes)
     indices: Tensor  # each image's place in the split that its source returned
+
+    views = 1  # type: ignore[misc]  # of each image, which lie side by side; 0 if a batch may part them
+
+    def by_view(self, values: Tensor) -> tuple[Tensor, ...]:
+        """Cut values that have a row for each sample into one tensor for each view, with a row for each image."""
+        if not self.views:
+            raise UserError("an image's views don't stay in one batch. Make data.batch_size a multiple of aug.views.")
+        return values.unflatten(0, (-1, self.views)).unbind(1)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _batch, (self.views, *self)
+
+
+@cache
+def _batch_type(views: int) -> type[Batch]:
+    """The count belongs to the type, because Lightning and DDP rebuild a tuple from its type and its items."""
+    return Batch if views == 1 else type("Batch", (Batch,), {"views": views, "__slots__": ()})
+
+
+def _batch(views: int, *items: Tensor) -> Batch:
+    return _batch_type(views)(*items)
 
 
 def lives_on_device(order: Order, pipeline: Pipeline) -> bool:
@@ -57,6 +81,7 @@ class Loader:
         self.engine = Engine(device, compiles, beside_threads=not on_device)
         self.epoch = 0
         self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
+        self._given = 0  # batches of the pass that is under way
         self.seconds_waited = 0.0
         self._pipeline_in = pipeline_in
         self._dtype = getattr(torch, dtype)
@@ -73,8 +98,15 @@ class Loader:
             self._feed = PhotoFeed(split.photos, normalisation, self.engine, threads, ResizedCache() if cache else None)
 
     def __len__(self) -> int:
-        """The batches of the next pass."""
-        return len(self.order) - self.first_batch
+        """The batches of a whole epoch, which is what Lightning wants after a resume too."""
+        return len(self.order)
+
+    def state_dict(self) -> dict[str, int]:
+        """The next batch to be given. Lightning keeps this in its checkpoints."""
+        return {"epoch": self.epoch, "batch": self.first_batch or self._given}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.epoch, self.first_batch, self._given = state["epoch"], state["batch"], 0
 
     @property
     def sampler(self) -> "Loader":
@@ -82,7 +114,8 @@ class Loader:
         return self
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        if epoch != self.epoch:
+            self.epoch, self.first_batch, self._given = epoch, 0, 0
 
     def __iter__(self) -> Iterator[Batch]:
         asked = time.perf_counter()
@@ -99,6 +132,7 @@ class Loader:
             if number == len(self.order) - 1:  # here, because a caller that counts batches never comes back for more
                 self.epoch = epoch + 1
             if number >= first:
+                self._given = (number + 1) % len(self.order)
                 self.seconds_waited += time.perf_counter() - asked
                 yield batch
                 asked = time.perf_counter()
@@ -114,6 +148,7 @@ class Loader:
     def _finish(self, fed: Fed) -> Iterator[Batch]:
         block, plan, words = fed
         executor, split = self._executor, self.order.split
+        views = 0 if self.order.batch_size % self.order.views else self.order.views
         with one_core() if isinstance(self._feed, PhotoFeed) else nullcontext():
             images = executor.floats(executor.run(plan.steps, words) if len(words) else words)
             labels, indices = self.engine.upload(split.labels[block.rows]), self.engine.upload(block.rows)
@@ -122,9 +157,11 @@ class Loader:
                 # A partner is in the same batch, and is never another view of the same image.
                 partners = np.concatenate([np.roll(np.arange(*span), self.order.views) for span in pairwise(edges)])
                 labels = torch.nn.functional.one_hot(labels, len(split.classes)).float()
-                images, labels = executor.mix(plan.mix, images, labels, partners)
+                first_view = np.arange(len(images)) // (views or 1) * (views or 1)  # whose draw the others share
+                mix = replace(plan.mix, box=plan.mix.box[first_view], weight=plan.mix.weight[first_view])
+                images, labels = executor.mix(mix, images, labels, partners)
             images = images.to(self._dtype)
-        return map(Batch, *(_cut(whole, edges) for whole in (images, labels, indices)))
+        return map(_batch_type(views), *(_cut(whole, edges) for whole in (images, labels, indices)))
 
 
 def _outside_autocast(batches: Iterator[Batch], device: torch.device) -> Iterator[Batch]:

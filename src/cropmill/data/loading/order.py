@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cropmill.augment.random import Array, keys_of, mix
-from cropmill.data.splitting.holdout import shuffled_by_class
 from cropmill.data.split import Split
+from cropmill.data.splitting.holdout import shuffled_by_class
 from cropmill.errors import UserError
 
 
@@ -31,8 +31,16 @@ class Order:
                 f"data.batch_size={self.batch_size} can't be shared equally among {self.ranks} devices. "
                 f"Try data.batch_size={fitting}."
             )
-        if self.train and self.length < self.ranks:
-            raise UserError(f"{self.length} training image(s) are too few for {self.ranks} devices. Use fewer devices.")
+        if self.train and self.ranks > 1 and self.batch_size % (self.ranks * self.views):
+            fitting = max(round(self.batch_size / self.ranks / self.views), 1) * self.ranks * self.views
+            raise UserError(
+                f"data.batch_size={self.batch_size} would part an image's {self.views} views among the {self.ranks} "
+                f"devices. Try data.batch_size={fitting}."
+            )
+        if self.train and len(self.split) < self.ranks:
+            raise UserError(
+                f"{len(self.split)} training image(s) are too few for {self.ranks} devices. Use fewer devices."
+            )
 
     @property
     def length(self) -> int:
@@ -52,8 +60,10 @@ class Order:
     def positions(self, batch: int) -> Array:
         """This rank's places in the epoch. In evaluation's last batch there may be none."""
         start = batch * self.batch_size
-        count = min(self.batch_size, self.length - start)
-        return np.arange(start - (-count * self.rank // self.ranks), start - (-count * (self.rank + 1) // self.ranks))
+        unit = self.views if self.ranks > 1 else 1  # an image's views stay on one rank
+        count = min(self.batch_size, self.length - start) // unit
+        first, last = (start - (-count * rank // self.ranks) * unit for rank in (self.rank, self.rank + 1))
+        return np.arange(first, last)
 
     def _balanced(self, epoch: int) -> Array:
         """As many rows as the split has, equally many from each class. None repeats until its class runs out."""

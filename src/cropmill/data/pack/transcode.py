@@ -7,12 +7,11 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from cropmill.data.decoding import jpeg
-from cropmill.data.decoding import pixels
-from cropmill.data.pack import tiles
+from cropmill.data.decoding import jpeg, pixels
 from cropmill.data.decoding.encoded import EncodedPhotos
 from cropmill.data.decoding.photos import Photos, to_bytes
 from cropmill.data.decoding.resizing import resize
+from cropmill.data.pack import tiles
 from cropmill.data.pack.tiles import Layout, Tiled
 
 MOST_GROWTH = 1.08  # of a file's size, by tiling

@@ -12,17 +12,17 @@ import pyarrow as pa
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from cropmill.config import manifest
-from cropmill.data.splitting.contents import contents_of
+from cropmill.console import tracked
 from cropmill.data.dataset import Dataset
-from cropmill.data.sources.download import staging
 from cropmill.data.decoding.encoded import EncodedPhotos
 from cropmill.data.decoding.photos import Photos
-from cropmill.data.split import Split
-from cropmill.data.threads import in_parallel
 from cropmill.data.pack.tiles import Layout
 from cropmill.data.pack.transcode import Record, record_of
+from cropmill.data.sources.download import staging
+from cropmill.data.split import Split
+from cropmill.data.splitting.contents import contents_of
+from cropmill.data.threads import in_parallel
 from cropmill.files import sync, write_json
-from cropmill.console import tracked
 
 BATCH_BYTES = 64 << 20
 BATCHES_A_FILE = 64

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cropmill.data.splitting.holdout import hold_out
 from cropmill.data.sources.reading import DIGITS
 from cropmill.data.split import Split
+from cropmill.data.splitting.holdout import hold_out
 
 TEST_FRACTION, TEST_SEED = 0.2, 1797
 

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from cropmill.console import ByteBar
 from cropmill.errors import UserError
 from cropmill.files import without_passwords
-from cropmill.console import ByteBar
 
 TIMEOUT = 30  # seconds without a byte
 MAX_MEMBERS = 2_000_000

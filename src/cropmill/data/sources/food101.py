@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cropmill.data.sources.download import Remote, fetch_folder
 from cropmill.data.decoding.files import Files
+from cropmill.data.sources.download import Remote, fetch_folder
 from cropmill.data.sources.reading import reading
 from cropmill.data.split import Split
 

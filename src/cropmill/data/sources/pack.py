@@ -10,15 +10,15 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from cropmill.config import manifest
 from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
+from cropmill.config import manifest
 from cropmill.data.decoding import pixels
-from cropmill.data.pack import tiles
 from cropmill.data.decoding.encoded import EncodedPhotos
 from cropmill.data.decoding.photos import Box, Patch, Trait
-from cropmill.data.split import Split
+from cropmill.data.pack import tiles
 from cropmill.data.pack.tiles import Layout, Tiled
+from cropmill.data.split import Split
 from cropmill.errors import UserError
 
 UNREAD = 255  # in place of the traits of a file whose header hasn't been read

@@ -9,13 +9,13 @@ import numpy as np
 from PIL import Image
 
 from cropmill.augment.random import Array
+from cropmill.console import tracked
 from cropmill.data.decoding import deep
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.photos import Box, Patch, Photos
 from cropmill.data.decoding.pixels import to_rgb, words_of
 from cropmill.data.split import Split
 from cropmill.errors import UserError, closest
-from cropmill.console import tracked
 
 SPLIT_WORDS = {"train": ("train", "trainval", "train-standard"), "val": ("val", "valid"), "test": ("test",)}
 IN_MEMORY_SIDE = 128

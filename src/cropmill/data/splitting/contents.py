@@ -11,13 +11,13 @@ from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
 
 from cropmill.augment.random import Array
-from cropmill.data.splitting.copies import SIGNATURE, copy_pairs, signature_of
+from cropmill.console import tracked
 from cropmill.data.decoding.encoded import EncodedPhotos
 from cropmill.data.split import Split
+from cropmill.data.splitting.copies import SIGNATURE, copy_pairs, signature_of
 from cropmill.data.threads import in_parallel
 from cropmill.errors import UserError
 from cropmill.files import atomically
-from cropmill.console import tracked
 
 CACHE_BYTES = 4 << 30
 

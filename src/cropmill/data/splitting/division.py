@@ -6,12 +6,12 @@ import numpy as np
 from xxhash import xxh3_128
 
 from cropmill.augment.random import Array
-from cropmill.data.splitting.contents import Contents, contents_of
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.encoded import EncodedPhotos
+from cropmill.data.split import Split
+from cropmill.data.splitting.contents import Contents, contents_of
 from cropmill.data.splitting.holdout import every_nth, hold_out, stratified_share
 from cropmill.data.splitting.provenance import ROLES, TRAIN, UNUSED, Provenance
-from cropmill.data.split import Split
 
 
 class Division:

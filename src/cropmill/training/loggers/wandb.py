@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from pydantic import ValidationError
+from pytorch_lightning.loggers import Logger
 
 from cropmill.config.compose import flattened
+from cropmill.config.settings import LoggerSettings
 from cropmill.errors import UserError
 from cropmill.files import without_passwords
-from cropmill.runs.folder import shown
 from cropmill.launch.job import Job
 from cropmill.launch.record import git
-from cropmill.runs.trackers import Tracker
-from cropmill.config.settings import LoggerSettings
+from cropmill.runs.folder import shown
 from cropmill.training.metrics import Outcomes
 
 START_TIMEOUT = 15  # seconds to reach the server, before logging offline
@@ -46,7 +46,7 @@ def _project(settings: LoggerSettings) -> str:
 
 def refuse_what_wandb_would(settings: LoggerSettings) -> None:
     """By W&B's own rules, and now: on its thread, a refusal would lose the whole W&B run."""
-    if settings.name != "wandb":
+    if settings.kind != "wandb":
         return
     os.environ["WANDB_ERROR_REPORTING"] = "false"
     import wandb
@@ -62,8 +62,21 @@ def refuse_what_wandb_would(settings: LoggerSettings) -> None:
             raise UserError(f"W&B refuses logger.{key}: {str(reason).rstrip('.')}. Change it.{team}") from None
 
 
-class WandbRun(Tracker):
+class _Queued:
+    def __init__(self, calls: queue.SimpleQueue) -> None:
+        self._calls = calls
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *args, **kwargs: self._calls.put(lambda run: getattr(run, name)(*args, **kwargs))
+
+
+class WandbRun(Logger):
+    """Lightning's `finalize` comes after fitting and again after the test, so the job calls `finish` instead."""
+
+    name, version = "wandb", ""
+
     def __init__(self, job: Job, settings: LoggerSettings, run_id: str) -> None:
+        super().__init__()
         self._job, self._settings, self._id = job, settings, run_id
         self._line = "W&B logging failed, and metrics.csv has everything. See log.txt."
         self._timeout = UPLOAD_TIMEOUT if "checkpoints" in settings.upload else FINISH_TIMEOUT
@@ -76,8 +89,22 @@ class WandbRun(Tracker):
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def log(self, row: Mapping[str, float]) -> None:
-        self._calls.put(lambda run: run.log(dict(row)))
+    @property
+    def save_dir(self) -> str:
+        return self._job.path
+
+    @property
+    def experiment(self) -> Any:
+        """Stands for W&B's run. Its methods are called on W&B's thread, and so return nothing."""
+        return _Queued(self._calls)
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.experiment.log(
+            ({} if step is None else {"step": step}) | {name: float(value) for name, value in metrics.items()}
+        )
+
+    def log_hyperparams(self, *_: Any, **__: Any) -> None:
+        """The whole config is sent when the run opens."""
 
     def log_classes(self, split: str, outcomes: Outcomes, classes: Sequence[str]) -> None:
         counts, hits = outcomes.by_class(len(classes))

@@ -1,0 +1,3 @@
+# Log the learning rate of every parameter group.
+lr_monitor:
+  _target_: pytorch_lightning.callbacks.LearningRateMonitor

@@ -1,0 +1,55 @@
+"""Choosing the best weights by a logged figure, and stopping when it no longer improves."""
+
+import math
+from dataclasses import replace
+
+from pytorch_lightning import LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint
+
+from cropmill.errors import UserError, closest
+from cropmill.runs.history import monitored
+from cropmill.training.callbacks.scoring import SPLIT_OF, Scoring
+from cropmill.training.run import Run
+
+
+class Monitor(Checkpoint):
+    """Lightning calls a Checkpoint's `on_train_epoch_end` last, when all of the epoch's figures are in."""
+
+    def __init__(self, run: Run, scoring: Scoring) -> None:
+        self.run, self._scoring = run, scoring
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        run, state, settings = self.run, self.run.state, self.run.settings.checkpoint
+        row = run.unwritten | run.publish(trainer, "epoch")
+        run.write_row(trainer, row)
+        figures, run.of_epoch = run.of_epoch | row, {}
+        has_val, was_validated = run.data.dataset.val is not None, "val/top1" in figures
+        if has_val and not was_validated:
+            return
+        value = monitored(figures, settings.monitor, settings.sign)
+        if value is None and (has_val or not settings.monitor.startswith("val/")):
+            raise UserError(
+                f"checkpoint.monitor is '{settings.monitor}', which nothing logs in each epoch"
+                f"{closest(settings.monitor, figures)}."
+            )
+        if value is None:
+            run.is_best = True  # with nothing to go by, the last weights are kept
+            return
+        summary = self._choose_weights(figures) if has_val else None
+        score, best = settings.sign * value, -math.inf if state.best_value is None else settings.sign * state.best_value
+        state.stale = 0 if score > best else state.stale + 1
+        run.is_best = score >= best or state.best_value is None  # of equals, the later has trained for longer
+        if run.is_best:
+            state.best, state.best_value = summary, value if value == value else None
+        trainer.should_stop |= run.is_done
+
+    def _choose_weights(self, figures: dict[str, float]) -> dict[str, object]:
+        """The raw ones or their average, with the temperature that suits them. Gives their validation scores."""
+        run, settings = self.run, self.run.settings.checkpoint
+        name, sign = settings.monitor.removeprefix("val/"), settings.sign
+        name, sign = (name, sign) if f"val_ema/{name}" in figures else ("top1", 1)
+        run.weights = max(reversed(self._scoring.outcomes), key=lambda own: sign * figures[f"{SPLIT_OF[own]}/{name}"])
+        calibrated = self._scoring.outcomes[run.weights].calibrated()
+        run.card = replace(run.card, temperature=calibrated.temperature)
+        where = {"epoch": run.place["epoch"], "step": run.state.step, "weights": run.weights}
+        return calibrated.summary() | self._scoring.metric_values[run.weights] | where
