@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import statistics
 import tempfile
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.reference import torchvision_loader
 from benchmarks.timing import race_reported, show, timed
 from cropmill.config.compose import compose
-from cropmill.jobs import train as fit
+from cropmill.jobs import train
 from cropmill.launch.job import Job
 from cropmill.models.resnet import CifarResNet
 from cropmill.training.devices import native_precision
@@ -45,7 +46,7 @@ def whole_job(overrides: Sequence[str]) -> Callable[[], float]:
     def rate() -> float:
         with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
             job = Job("train", folder, compose("train", [*overrides, "logger=csv"]) | {"overrides": []})
-            fit.work(job)
+            train.work(job)
             return float(job.folder.result["images_per_second"])
 
     return rate
@@ -67,6 +68,20 @@ def bare_loop(network: torch.nn.Module, batches: Sequence[Any], device: str) -> 
         return sum(len(labels) for _, labels in ready)
 
     return timed(epoch)
+
+
+def one_layer(num_classes: int, **_: Any) -> torch.nn.Module:
+    return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, num_classes))
+
+
+def step_overhead(inputs: Inputs, device: str, steps: int = 3000) -> None:
+    """With a network that costs almost nothing, what is left is Lightning's loop, our callbacks and the loader."""
+    words = ["data=fake", f"data.count={4 * steps}", "data.batch_size=4", "data.image_size=4", "aug=none"]
+    words += [f"trainer.accelerator={device}", "model=small_cnn", f"model._target_={__name__}.one_layer"]
+    batches = list(inputs.load(*words).train_dataloader())
+    ours, bare = whole_job(words), bare_loop(one_layer(10), batches, device)
+    milliseconds = statistics.median(4000 / ours() - 4000 / bare() for _ in range(3))
+    print(f"\nA step takes {milliseconds:.2f} ms more than a bare loop's (target: under 1).")
 
 
 def run(inputs: Inputs, device: str = "cpu", batches: int = BATCHES) -> None:
@@ -101,3 +116,4 @@ def run(inputs: Inputs, device: str = "cpu", batches: int = BATCHES) -> None:
         race_reported(contenders, ROUNDS),
         [("cropmill", "bare loop", 0.95), ("cropmill", "stock Lightning", 2)],
     )
+    step_overhead(inputs, device)

@@ -14,7 +14,8 @@ class UserError(Exception):
 def closest(name: str, known: Iterable[str]) -> str:
     """A hint such as " (closest: 'cats')", or nothing when no name is known."""
     by_folded = {option.casefold(): option for option in known}
-    matches = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0)
+    swapped = [option for option in by_folded if sorted(option) == sorted(name.casefold())]
+    matches = get_close_matches(name.casefold(), swapped or by_folded, n=1, cutoff=0)
     return f" (closest: '{by_folded[matches[0]]}')" if matches else ""
 
 

@@ -73,10 +73,10 @@ def test_scoring_among_a_datasets_own_classes_and_grouping_by_shape(trained, pho
     model, split = Trained.load(trained), load_folder(photos, "data.classes=[red,blue]").dataset.test
     images = torch.randn(2, 3, 28, 28)
     relabelled = _matched(model, split, restrict=True)
-    among = _Among(model.network, model.card.classes, relabelled.classes)
+    among = _Among(model.network, model.spec.classes, relabelled.classes)
     assert torch.equal(among(images), model.network(images)[:, [0, 2]])
     assert set(relabelled.labels[relabelled.rows]) == {0, 1}
-    groups = _by_shape(split, model.card.preprocessing)
+    groups = _by_shape(split, model.spec.preprocessing)
     assert sorted(row for own, _ in groups for row in own.rows) == split.rows.tolist()
     for own, preprocessing in groups:
         height, width = preprocessing.target.size
@@ -199,13 +199,13 @@ def test_a_strangers_checkpoint_runs_no_code(trained, tmp_path):
         return tmp_path / "theirs.ckpt"
 
     for change, message in (
-        (lambda card: card.update(extra=Trap()), "could run code"),
+        (lambda spec: spec.update(extra=Trap()), "could run code"),
         (
-            lambda card: card["architecture"].update(target="os.mkdir", options={"path": str(tmp_path / "sprung")}),
+            lambda spec: spec["architecture"].update(target="os.mkdir", options={"path": str(tmp_path / "sprung")}),
             "trust=os",
         ),
-        (lambda card: card["preprocessing"].update(ops=["os.makedirs"]), "trust=os"),
-        (lambda card: card.update(version=99), "newer cropmill"),
+        (lambda spec: spec["preprocessing"].update(ops=["os.makedirs"]), "trust=os"),
+        (lambda spec: spec.update(version=99), "newer cropmill"),
     ):
         with pytest.raises(UserError, match=message):
             cropmill.load_model(changed(change))

@@ -123,7 +123,7 @@ def test_extending_a_run_keeps_what_it_finished_with(trained, quick, photos, mon
     quick("train", "data=folder", f"data.root={photos}", *TINY, "trainer.max_epochs=1", "hydra.run.dir=t")
     first, weights = result_of(Path("t")), weights_of(Path("t"), "best")
     with monkeypatch.context() as patch:
-        patch.setattr("cropmill.jobs.train._fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("pytorch_lightning.Trainer.fit", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
         quick("train", "resume=t", "trainer.max_epochs=3", status=130)
     assert result_of(Path("t"))["test"] == first["test"]
     assert "%" not in quick("report", "runs=t")  # they aren't the scores of three epochs

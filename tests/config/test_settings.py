@@ -36,6 +36,7 @@ OTHER = [
     "data.stride=2",
     "data.fraction=0.5",
     "data.balance=true",
+    "data.one_batch=true",
     "data.flip=1",
     "data.exif=true",
     "data.value_range=[0,9]",
@@ -112,6 +113,9 @@ OTHER = [
     "trainer.gradient_clip_val=0.01",
     "trainer.check_val_every_n_epoch=2",
     "trainer.log_every_n_steps=1",
+    "loss._target_=torch.nn.MultiMarginLoss",
+    "optim._target_=torch.optim.RMSprop",
+    "scheduler._target_=torch.optim.lr_scheduler.LinearLR",
     "test.tta=flip",
     "test.precision=bf16",
     "logger.project=p",
@@ -143,14 +147,23 @@ CIRCUMSTANCES = [
     "trainer.patience",
     "checkpoint.every_n_steps",
     "checkpoint.every_minutes",
+    "checkpoint.monitor",
+    "checkpoint.mode",
     "logger.name",
+    "logger._target_",
+    "module._target_",
+    "pdb",
     "resume",
     "trust",
 ]
 
 
 def test_every_key_is_tried():
-    keys = {key for key in flattened(compose("train", [])) if not key.startswith(("choices.", "overrides"))}
+    keys = {
+        key
+        for key in flattened(compose("train", []))
+        if not key.startswith(("choices.", "overrides", "callbacks", "metrics"))
+    }
     assert keys == {word.partition("=")[0] for word in OTHER} | set(CIRCUMSTANCES)
 
 

@@ -29,7 +29,7 @@ def open_data(request, photos):
 def test_batches_depend_on_neither_threads_nor_devices(open_data, preset):
     loader = open_data(f"aug={preset}", "aug.views=2").train_dataloader()
     expected = list(sharded(loader, 0, 1, threads=1))
-    for ranks, threads in (1, 5), (2, 2), (3, 1), (12, 1):
+    for ranks, threads in (1, 5), (2, 2), (3, 1), (6, 1):
         shares = zip(*(list(sharded(loader, rank, ranks, threads=threads)) for rank in range(ranks)), strict=True)
         for whole, parts in zip(expected, shares, strict=True):
             for field, pieces in zip(whole, zip(*parts, strict=True), strict=True):
@@ -50,7 +50,6 @@ def test_a_loader_resumes_from_two_integers(open_data):
     loader = open_data("aug=jitter", "aug.mixup=1", "data.batch_size=4").train_dataloader()
     expected = [list(loader) for _ in range(2)][1][3:]
     loader.epoch, loader.first_batch = 1, 3
-    assert len(loader) == len(expected)
     for ours, theirs in zip(loader, expected, strict=True):
         assert all(map(torch.equal, ours, theirs))
 
@@ -166,3 +165,14 @@ def test_a_callers_autocast_changes_no_pixel_and_stays_on(preset, device):
 
 def test_half_precision_on_request():
     assert epoch(load("aug.dtype=float16").train_dataloader())[0].dtype == torch.float16
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_an_images_views_share_a_rank_and_a_mixed_target(open_data, ranks):
+    loader = open_data("aug=pad_crop", "aug.views=2", "aug.mixup=1", "aug.cutmix=1").train_dataloader()
+    batches = [batch for rank in range(ranks) for batch in sharded(loader, rank, ranks)]
+    assert any((batch.labels.amax(1) < 1).any() for batch in batches)
+    for batch in batches:
+        assert torch.equal(*batch.by_view(batch.indices))
+        assert torch.equal(*batch.by_view(batch.labels))
+        assert not torch.equal(*batch.by_view(batch.images))

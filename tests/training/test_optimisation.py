@@ -1,22 +1,21 @@
 """Schedules, losses, optimisers and the moving average, against torch's and timm's own."""
 
-from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from helpers import load
+from helpers import load, weights_of
 from sklearn import metrics
 from torch import nn
 from torch.optim import lr_scheduler, swa_utils
 
+import cropmill
 from cropmill.config.compose import compose
 from cropmill.config.settings import Settings
 from cropmill.models.small import SmallCNN
-from cropmill.training.hardware import Hardware
+from cropmill.training.losses import criterion_for
 from cropmill.training.metrics import Scores
-from cropmill.training.module import Classifier, training_loss
 from cropmill.training.optim import build_optimiser, parameter_groups
 from cropmill.training.schedule import Schedule
 from cropmill.training.views import logits_of
@@ -59,14 +58,10 @@ def test_losses_are_timms():
     from timm import loss
 
     logits, labels, mixed = torch.randn(6, 4), torch.randint(4, (6,)), torch.rand(6, 4).softmax(1)
-    torch.testing.assert_close(
-        training_loss(logits, labels, optim_of()), loss.LabelSmoothingCrossEntropy(0.1)(logits, labels)
-    )
-    torch.testing.assert_close(
-        training_loss(logits, mixed, optim_of()), loss.SoftTargetCrossEntropy()(logits, 0.9 * mixed + 0.025)
-    )
-    bce = loss.BinaryCrossEntropy(0.1, sum_classes=True)
-    torch.testing.assert_close(training_loss(logits, labels, optim_of("optim.loss=bce")), bce(logits, labels))
+    smoothed, bce = (criterion_for(Settings.of(compose("train", words)), 4) for words in ([], ["optim.loss=bce"]))
+    torch.testing.assert_close(smoothed(logits, labels), loss.LabelSmoothingCrossEntropy(0.1)(logits, labels))
+    torch.testing.assert_close(smoothed(logits, mixed), loss.SoftTargetCrossEntropy()(logits, 0.9 * mixed + 0.025))
+    torch.testing.assert_close(bce(logits, labels), loss.BinaryCrossEntropy(0.1, sum_classes=True)(logits, labels))
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
@@ -89,33 +84,31 @@ def test_muon_is_torchs_on_the_flattened_weight(shape, precision):
     assert (layer.weight.flatten(1) - matrix).norm() < 0.03 * (matrix - start).norm()  # torch's works in bfloat16
 
 
-def fit(data, network, device="cpu", precision="32-true"):
-    settings = data.settings
-    module = Classifier(network, settings, Schedule(settings.optim, data.total_steps, data.steps_per_epoch))
-    trainer = settings.trainer
-    Hardware(device, 1, 1, precision).trainer(
-        trainer,
-        max_epochs=data.epochs,
-        max_steps=data.total_steps,
-        accumulate_grad_batches=trainer.accumulate_grad_batches,
-        gradient_clip_val=trainer.gradient_clip_val,
-        limit_val_batches=0,
-    ).fit(module, data)
-    return module
+def plain_network(**_):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(144, 10))
+
+
+def staged_network(**_):
+    torch.manual_seed(0)
+    return SmallCNN(10, 1, (8, 8), width=4)
+
+
+def fit(network, folder, *words):
+    """The module's last weights."""
+    cropmill.train(f"model._target_={__name__}.{network.__name__}", "logger=csv", f"hydra.run.dir={folder}", *words)
+    return weights_of(folder)
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
 @pytest.mark.parametrize("name", ["sgd", "adamw"])
-def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(name, precision):
+def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(name, precision, tmp_path):
     words = (
         f"optim={name} optim.lr=0.003 optim.weight_decay=0.2 optim.warmup=0 optim.ema=0.3 aug.mixup=1 data.stride=4 "
     )
     words += "trainer.max_epochs=2 trainer.accumulate_grad_batches=2 trainer.gradient_clip_val=1"
-    torch.manual_seed(0)
-    network = nn.Sequential(
-        nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(144, 10)
-    )
-    module = fit(load(*words.split()), deepcopy(network), precision=precision)
+    network = plain_network()
+    ours = fit(plain_network, tmp_path, *words.split(), "trainer.accelerator=cpu", f"trainer.precision={precision}")
 
     weights, rest = ([p for p in network.parameters() if (p.ndim > 1) == kind] for kind in (True, False))
     groups = [{"params": weights, "weight_decay": 0.2}, {"params": rest, "weight_decay": 0}]
@@ -139,22 +132,23 @@ def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(n
                 schedule.step()
                 average.update_parameters(network)
                 steps += 1
-    assert steps == module.global_step == 6
+    assert steps == 6
     tolerance = 1e-5 if precision == "32-true" else 2e-4
-    for ours, theirs in (module.network, network), (module.ema.network, average.module):
+    for name, theirs in ("network", network), ("ema.network", average.module):
         for key, value in theirs.state_dict().items():
             if value.is_floating_point():
-                torch.testing.assert_close(ours.state_dict()[key], value, atol=tolerance, rtol=1e-4)
+                torch.testing.assert_close(ours[f"{name}.{key}"], value, atol=tolerance, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("overrides", "first_moved"), [("model.freeze=true", None), ("model.unfreeze=1", 2), ("model.unfreeze=0.1", 0)]
 )
-def test_frozen_stages_keep_their_weights_and_statistics(overrides, first_moved, device):
-    network = SmallCNN(10, 1, (8, 8), width=4)
-    before = deepcopy(network.state_dict())
-    after = fit(load(overrides, "optim=adamw", "trainer.max_steps=3"), network, device).network.cpu().state_dict()
-    moved = {key.rsplit(".", 2)[0] for key in before if not torch.equal(before[key], after[key])}
+def test_frozen_stages_keep_their_weights_and_statistics(overrides, first_moved, device, tmp_path):
+    before = staged_network().state_dict()
+    after = fit(
+        staged_network, tmp_path, overrides, "optim=adamw", "trainer.max_steps=3", f"trainer.accelerator={device}"
+    )
+    moved = {key.rsplit(".", 2)[0] for key in before if not torch.equal(before[key], after[f"network.{key}"].cpu())}
     assert moved == {"head", *(f"features.{n}" for n in range(5) if first_moved is not None and n >= first_moved)}
 
 

@@ -58,14 +58,14 @@ def _weights_beside(output: Path) -> Path:
 def _export(job: Job, kind: str, output: Path) -> None:
     trained = Trained.load(Path(str(job.config["ckpt"])), job.config["trust"], job.config_dir)
     # `data` names folders on the machine that trained. Only cropmill, which reads safetensors, needs `images`.
-    card = replace(trained.card, data={})
-    card = card if kind == "safetensors" else replace(card, images=None, temperature=1.0)
-    shape = (card.preprocessing.channels, *card.preprocessing.pipeline().size)
+    spec = replace(trained.spec, data={})
+    spec = spec if kind == "safetensors" else replace(spec, images=None, temperature=1.0)
+    shape = (spec.preprocessing.channels, *spec.preprocessing.pipeline().size)
     metadata = {
-        "cropmill": json.dumps(card.to_plain()),
-        "classes": json.dumps(card.classes),
-        "preprocessing": json.dumps(card.preprocessing.described()),
-        "temperature": json.dumps(card.temperature),
+        "cropmill": json.dumps(spec.to_plain()),
+        "classes": json.dumps(spec.classes),
+        "preprocessing": json.dumps(spec.preprocessing.described()),
+        "temperature": json.dumps(spec.temperature),
     }
 
     for name in "torch.onnx", "torch.export", "onnxscript", "onnx_ir":
@@ -122,7 +122,7 @@ def _traced(trained: Trained, shape: tuple[int, ...]) -> Any:
     except Exception as error:
         reason = str(error).strip().splitlines()[0].rstrip(".")
         raise UserError(
-            f"torch.export can't trace {trained.card.architecture.name}: {reason}. Use format=safetensors."
+            f"torch.export can't trace {trained.spec.architecture.name}: {reason}. Use format=safetensors."
         ) from error
 
 
@@ -158,6 +158,6 @@ def _to_safetensors(trained: Trained, path: Path, metadata: dict[str, str]) -> E
 
     state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
     path.write_bytes(save(state, metadata))
-    network = build_model(trained.card)
+    network = build_model(trained.spec)
     network.load_state_dict(load_file(path))
-    return lambda images: network.eval()(images) / trained.card.temperature
+    return lambda images: network.eval()(images) / trained.spec.temperature

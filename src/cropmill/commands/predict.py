@@ -58,7 +58,7 @@ def run(jobs: Sequence[Job]) -> int:
     files = Files(Path.cwd(), paths)
     threads = settings.data.threads or usable_cores()
     for note in settle_policy(
-        [Split(files, np.zeros(len(paths)), ["unknown"])], trained.card.preprocessing.pixels, threads
+        [Split(files, np.zeros(len(paths)), ["unknown"])], trained.spec.preprocessing.pixels, threads
     )[1]:
         say(f"note: {note}")
     photos = Forgiving(files)
@@ -76,8 +76,8 @@ def run(jobs: Sequence[Job]) -> int:
 
 def _label_tables(trained: Trained) -> list[Path]:
     """Those that the model learned from, which predictions must never replace."""
-    root = Path(str(trained.card.data.get("root")))
-    is_csv = str(trained.card.data.get("_target_")).endswith("sources.csv.csv")
+    root = Path(str(trained.spec.data.get("root")))
+    is_csv = str(trained.spec.data.get("_target_")).endswith("sources.csv.csv")
     return [path for path in root.glob("*.csv") if is_csv and split_called(path.stem)]
 
 
@@ -111,7 +111,7 @@ def _predict(
 ) -> None:
     accelerator = settings.trainer.accelerator
     device = torch.device(best_accelerator() if accelerator == "auto" else accelerator.replace("gpu", "cuda"))
-    pipeline, names = trained.card.preprocessing.pipeline(), np.array(trained.card.classes, object)
+    pipeline, names = trained.spec.preprocessing.pipeline(), np.array(trained.spec.classes, object)
     keep_freed_memory()
     head = head_of(trained.network)
     network = trained.for_scoring([pipeline.size]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -41,7 +41,8 @@ GROUPS = (
 )
 # Their values are names, and so are taken as they were typed.
 TEXT_KEYS = (
-    "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "module.teacher", "hydra.run.dir",
+    "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "module.teacher",
+    "hydra.run.dir",
     "hydra.sweep.dir", "data.mirror", "data.image_folder", "data.label_file", "data.path_column", "data.label_column",
     "data.split_column",
 )  # fmt: skip

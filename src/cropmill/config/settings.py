@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
 
@@ -274,12 +274,10 @@ class Settings:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Settings":
-        sections: dict[str, Any] = {
-            field.name: (section if is_dataclass(field.type) else checked_value)(
-                field.type, config.get(field.name), field.name
-            )  # type: ignore[arg-type]
-            for field in fields(cls)
-        }
+        sections: dict[str, Any] = {}
+        for name, kind in get_type_hints(cls).items():
+            read: Any = section if is_dataclass(kind) else checked_value
+            sections[name] = read(kind, config[name], name)
         for name in "loss", "scheduler":
             if not sections[name].get("_target_"):
                 refuse_unknown(sections[name], ["_target_"], f"{name}, with no `_target_`,")

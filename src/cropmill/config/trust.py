@@ -14,7 +14,7 @@ from cropmill.errors import UserError
 # The libraries' own parts, which only compute. Not among them: checkpoint writers, and loggers that contact a server.
 LIBRARY_PARTS = re.compile(
     r"(torch\.optim(\.lr_scheduler)?|timm\.(optim|scheduler|loss)(\.[a-z_]+)?|torchmetrics(\.classification)?)\.[A-Z]\w*"
-    r"|torch\.nn\.\w+Loss"
+    r"|torch\.nn\.[A-Z]\w*"
     r"|pytorch_lightning\.callbacks\.(EarlyStopping|LearningRateMonitor|DeviceStatsMonitor|\w*ProgressBar|\w*Summary)"
     r"|pytorch_lightning\.loggers\.(CSVLogger|TensorBoardLogger)"
 )
@@ -45,7 +45,7 @@ def _op_names(items: Any) -> Iterator[str]:
 
 
 def outside_names(config: Mapping[str, Any]) -> list[str]:
-    """The dotted paths in a configuration, or in part of one, that are neither cropmill's nor a library's usual parts."""
+    """The dotted paths in a config, or in part of one, that are neither cropmill's nor a library's usual parts."""
     targets = [name for name in _targets(config) if not LIBRARY_PARTS.fullmatch(name)]
     ops = [name for key in ("train", "eval") for name in _op_names(config.get("aug", {}).get(key))]
     return [name for name in targets if name not in _built_in()] + [name for name in ops if "." in name]

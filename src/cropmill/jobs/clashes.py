@@ -1,4 +1,4 @@
-"""Settings that turn out to clash, or to have no effect, once the dataset is known. config/idle_rules.py has the rest."""
+"""Settings that clash, or have no effect, once the dataset is known. config/idle_rules.py has the rest."""
 
 from collections.abc import Iterable
 

@@ -49,7 +49,7 @@ def work(job: Job) -> None:
     with findable(job.config, job.config_dir):
         selection = select(job, settings.data, trained, is_own_data, threads)
     dataset, name = selection.dataset, selection.name
-    restrict, preprocessing = settings.data.recipe.only_own_classes, trained.card.preprocessing
+    restrict, preprocessing = settings.data.recipe.only_own_classes, trained.spec.preprocessing
     split = _matched(trained, dataset.first, restrict)
     size = preprocessing.pipeline().size
     batch_size = scoring_batch_size(job, settings.data, size, hardware.accelerator, hardware.ranks)
@@ -58,12 +58,12 @@ def work(job: Job) -> None:
     data.scored = _by_shape(split, preprocessing) if job.config["rectangular"] else [(split, preprocessing)]
     network = trained.for_scoring(own.pipeline().size for _, own in data.scored)
     if restrict:
-        network = _Among(network, trained.card.classes, split.classes)
+        network = _Among(network, trained.spec.classes, split.classes)
     height, width = data.eval_pipeline.size
     kind = "images" if name == "all" else f"{name} images"
     facts(
         {
-            "model": f"{trained.card.architecture.name}, {trained.weights} weights, {len(split.classes):,} classes",
+            "model": f"{trained.spec.architecture.name}, {trained.weights} weights, {len(split.classes):,} classes",
             "data": f"{split.origin}: {len(split):,} {kind} at {height}×{width}"
             + (" or longer" if len(data.scored) > 1 else ""),
             "overlap": _overlap(selection.trained_on, trained),
@@ -87,7 +87,7 @@ def _overlap(trained_on: int | None, trained: Trained) -> str:
     if trained_on is None:
         return "unknown: these weights don't list the images that they were trained on"
     has_copies = trained.path and (folder := RunFolder.holding(trained.path)) and folder.signatures.exists()
-    how = "" if has_copies or trained.card.version == 1 else ", counting identical images only"
+    how = "" if has_copies or trained.spec.version == 1 else ", counting identical images only"
     return f"the model trained on {f'{trained_on:,}' if trained_on else 'none'} of them{how}"
 
 
@@ -96,7 +96,7 @@ def _adopt_own_data(job: Job, trained: Trained) -> bool:
 
     Says whether that is the run's own dataset, and not another folder of the same kind.
     """
-    stored, chosen = trained.card.data, job.config["data"]
+    stored, chosen = trained.spec.data, job.config["data"]
     meant = chosen if job.was_given("data") or not stored else stored
     if job.was_given("data.root") and reads_no_folder(meant["_target_"]) and not job.sweep:
         raise no_effect("data.root", NO_FOLDER)
@@ -132,7 +132,7 @@ class _Among(nn.Module):
 
 def _matched(trained: Trained, split: Split, restrict: bool) -> Split:
     """Classes are matched by name."""
-    known = set(map(class_name, trained.card.classes))
+    known = set(map(class_name, trained.spec.classes))
     for name, count in zip(split.classes, split.class_counts, strict=True):
         if count and name not in known:
             raise UserError(
@@ -140,7 +140,7 @@ def _matched(trained: Trained, split: Split, restrict: bool) -> Split:
                 "Rename it, choose the shared classes with data.classes, or use another dataset."
             )
     shared = [name for name in split.classes if name in known]
-    return split.relabelled(shared if restrict else trained.card.classes)
+    return split.relabelled(shared if restrict else trained.spec.classes)
 
 
 def _by_shape(split: Split, preprocessing: Preprocessing) -> list[tuple[Split, Preprocessing]]:

@@ -30,9 +30,9 @@ def work(job: Job) -> None:
         settings, trainer=replace(settings.trainer, devices=1, num_nodes=1, max_epochs=None, max_steps=steps)
     )
     hardware = Hardware.choose(settings.trainer)
-    data, card, network = start_afresh(job, settings, hardware.cores)
-    summary.introduce(data, card, network, hardware)
-    run = Run(data, job.folder, card, State())
+    data, spec, network = start_afresh(job, settings, hardware.cores)
+    summary.introduce(data, spec, network, hardware)
+    run = Run(data, job.folder, spec, State())
     trainer = hardware.trainer(
         settings.trainer,
         default_root_dir=job.path,

@@ -23,20 +23,20 @@ from cropmill.data.sources.pack import PackedPhotos
 from cropmill.data.split import Split
 from cropmill.data.splitting.division import Division
 from cropmill.data.splitting.holdout import hold_out, stratified_share
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.training.inputs import source_of, with_policy
 
 SAMPLED = 512  # images of each split, whose pixels or whose names and lengths went into the fingerprint
 MOST_GUESSES = 64  # at the number of images that were added, besides the number that are newer than the run
 
 
-def division_for(card: Card, data: DataSettings, threads: int) -> Division:
-    source = without_damage(read_splits(source_of(data), card.classes), data.on_error, threads)
-    return Division(with_policy(source, data, threads, card.preprocessing.pixels), data.recipe.standard, threads)
+def division_for(spec: ModelSpec, data: DataSettings, threads: int) -> Division:
+    source = without_damage(read_splits(source_of(data), spec.classes), data.on_error, threads)
+    return Division(with_policy(source, data, threads, spec.preprocessing.pixels), data.recipe.standard, threads)
 
 
 def recovered(
-    division: Division, card: Card, data: DataSettings, record: dict[str, Any], grown: bool
+    division: Division, spec: ModelSpec, data: DataSettings, record: dict[str, Any], grown: bool
 ) -> Dataset | None:
     """`record` is the run's run.json. Without it, only a standard dataset can be taken to be what it was."""
     splits = division.source.splits
@@ -44,7 +44,7 @@ def recovered(
         kept = np.ones(sum(len(split.labels) for split in splits.values()), bool)
         kept[added] = False
         each = np.split(kept, np.cumsum([len(split.labels) for split in splits.values()])[:-1])
-        found, fingerprint = _drawn(division, dict(zip(splits, each, strict=True)), card, data)
+        found, fingerprint = _drawn(division, dict(zip(splits, each, strict=True)), spec, data)
         if fingerprint == record.get("data_fingerprint") or (data.recipe.standard and not record):
             return division.recorded(found)
     return None
@@ -68,7 +68,7 @@ def _guesses(splits: dict[str, Split], record: dict[str, Any]) -> Iterator[Array
     yield from (np.arange(rows - count, rows) for count in range(1, min(rows, MOST_GUESSES)))
 
 
-def _drawn(division: Division, kept: dict[str, Array], card: Card, data: DataSettings) -> tuple[Dataset, str]:
+def _drawn(division: Division, kept: dict[str, Array], spec: ModelSpec, data: DataSettings) -> tuple[Dataset, str]:
     """The split and its fingerprint, had the source listed only the `kept` images."""
     source, drawn = division.source.splits, {}
     for name, split in source.items():
@@ -87,7 +87,7 @@ def _drawn(division: Division, kept: dict[str, Array], card: Card, data: DataSet
             "train",
             stratified_share(train, data.fraction, data.split_seed) if data.fraction < 1 else train,
         )
-    digest, found = hashlib.sha256(repr(card.classes).encode()), dict.fromkeys(("train", "val", "test"))
+    digest, found = hashlib.sha256(repr(spec.classes).encode()), dict.fromkeys(("train", "val", "test"))
     for name in (name for name in found if name in drawn and drawn[name][1]):
         origin, then = drawn[name]
         found[name] = now = source[origin].only(np.flatnonzero(kept[origin])[then.rows])

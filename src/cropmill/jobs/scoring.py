@@ -24,7 +24,7 @@ def trained_for(job: Job, settings: Settings) -> Trained:
     given: dict[str, Any] = {"size": data.image_size} if job.was_given("data.image_size") else {}
     keys = {"size": "eval_size"} | {key: key for key in ("crop_fraction", "crop_mode", "interpolation")}
     given |= {name: getattr(data, key) for name, key in keys.items() if job.was_given(f"data.{key}")}
-    preprocessing = trained.card.preprocessing
+    preprocessing = trained.spec.preprocessing
     target = replace(preprocessing.target, **{name: value for name, value in given.items() if value})
     stated: dict[str, Any] = {
         "exif": data.exif is not False,
@@ -35,7 +35,7 @@ def trained_for(job: Job, settings: Settings) -> Trained:
         preprocessing.pixels, **{key: value for key, value in stated.items() if job.was_given(f"data.{key}")}
     )
     preprocessing = replace(preprocessing, target=target, pixels=pixels)
-    return replace(trained, card=replace(trained.card, preprocessing=preprocessing))
+    return replace(trained, spec=replace(trained.spec, preprocessing=preprocessing))
 
 
 def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], accelerator: str, ranks: int = 1) -> int:

@@ -34,15 +34,15 @@ class Selection(NamedTuple):
 
 def select(job: Job, data: DataSettings, trained: Trained, is_own_data: bool, threads: int) -> Selection:
     """Only one split is read: the one that was asked for, or else test, val or all that there is."""
-    wanted, source, card = job.config["split"], cache(source_of(data)), trained.card
+    wanted, source, spec = job.config["split"], cache(source_of(data)), trained.spec
     tried = ["val", "train"] if wanted == "val" else [wanted] if wanted else ["test", "val", "train"]
     name = next((name for name in tried if source(name)), None)
     if name is None:
         kind = f"labelled {wanted}" if wanted else "labelled"
         raise UserError(f"there are no {kind} images in {data.root}. Check data.root and split.")
-    dataset = _read(source, name, data, card.preprocessing.pixels, name == "train" and is_own_data, threads)
-    as_published = name != "train" and data.recipe.standard and card.data.get("recipe", {}).get("standard")
-    provenance = None if as_published and not card.images else provenance_of(card, trained.path, job, data, threads)
+    dataset = _read(source, name, data, spec.preprocessing.pixels, name == "train" and is_own_data, threads)
+    as_published = name != "train" and data.recipe.standard and spec.data.get("recipe", {}).get("standard")
+    provenance = None if as_published and not spec.images else provenance_of(spec, trained.path, job, data, threads)
     split, roles = dataset.first, None
     if provenance:
         contents = contents_of(split, threads, provenance.contents.signatures is not None)

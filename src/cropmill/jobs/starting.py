@@ -20,7 +20,7 @@ from cropmill.jobs.training_images import provenance_of, stored_provenance
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
 from cropmill.models.parts import head_of
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
 from cropmill.training.datamodule import ImageData
@@ -29,7 +29,7 @@ from cropmill.training.inputs import read_dataset
 SAMPLE_PIXELS = 5_000_000  # shown to a network that has a method `learn_from`
 
 
-def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, Card, nn.Module]:
+def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, ModelSpec, nn.Module]:
     """With `model.init_from`, the job's `model` section becomes that of the donor."""
     donor = settings.model.init_from and Trained.as_stored(
         settings.model.init_from, job.config["trust"], job.config_dir
@@ -37,10 +37,10 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
     if (settings.model.freeze or settings.model.unfreeze) and not (donor or settings.model.pretrained):
         raise UserError("freezing needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>.")
     if donor:
-        settings = _with_model_of(donor.card, job, settings)
-        seen = provenance_of(donor.card, donor.path, job, settings.data, settings.data.threads or cores)
+        settings = _with_model_of(donor.spec, job, settings)
+        seen = provenance_of(donor.spec, donor.path, job, settings.data, settings.data.threads or cores)
         data = ImageData.from_settings(
-            settings, cores=cores, expected=_expected_by(donor.card.preprocessing), donor=seen
+            settings, cores=cores, expected=_expected_by(donor.spec.preprocessing), donor=seen
         )
         if seen is None:
             unknown = (
@@ -55,8 +55,8 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
     size = data.train_pipeline().size
     torch.manual_seed(settings.seed)
     if donor:
-        architecture = replace(donor.card.architecture, num_classes=len(data.classes), drop_path=model.drop_path)
-        network = _with_weights_of(donor, architecture.build(), keep_head=donor.card.classes == data.classes)
+        architecture = replace(donor.spec.architecture, num_classes=len(data.classes), drop_path=model.drop_path)
+        network = _with_weights_of(donor, architecture.build(), keep_head=donor.spec.classes == data.classes)
     else:
         small_stem = (
             model.small_stem if model.small_stem is not None else not model.pretrained and max(size) <= SMALL_STEM_UP_TO
@@ -77,30 +77,32 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, C
     assert data.dataset.provenance is not None
     mirror = job.config["data"]["mirror"]
     stored = job.config["data"] | {"mirror": mirror and without_passwords(mirror)}
-    card = Card(data.classes, architecture, data.preprocessing, stored, data.dataset.provenance.to_plain())
-    return data, replace(card, finetune_lr_scale=model.finetune_lr_scale), network
+    spec = ModelSpec(data.classes, architecture, data.preprocessing, stored, data.dataset.provenance.to_plain())
+    return data, replace(spec, finetune_lr_scale=model.finetune_lr_scale), network
 
 
-def start_again(settings: Settings, card: Card, folder: RunFolder, cores: int) -> tuple[ImageData, Card, nn.Module]:
+def start_again(
+    settings: Settings, spec: ModelSpec, folder: RunFolder, cores: int
+) -> tuple[ImageData, ModelSpec, nn.Module]:
     """As the checkpoint has it, so nothing is downloaded, measured or drawn again."""
     data, threads = settings.data, settings.data.threads or cores
-    if card.images:
-        source = read_dataset(data, threads, card.preprocessing.pixels)
-        dataset = Division(source, data.recipe.standard, threads).restored(stored_provenance(card, folder))
+    if spec.images:
+        source = read_dataset(data, threads, spec.preprocessing.pixels)
+        dataset = Division(source, data.recipe.standard, threads).restored(stored_provenance(spec, folder))
     else:
-        dataset = recovered(division_for(card, data, threads), card, data, folder.read("run.json"), grown=False)
+        dataset = recovered(division_for(spec, data, threads), spec, data, folder.read("run.json"), grown=False)
     if dataset is None or dataset.provenance is None:
         raise UserError(
             f"the images in {data.root} aren't those that this run began with: some were added, removed or changed. "
             f"Restore them, or start a new run with model.init_from={folder.shown}."
         )
     if not (data.image_size or data.eval_size):
-        settings = replace(settings, data=replace(data, image_size=card.preprocessing.target.size))
-    card = replace(card, images=dataset.provenance.to_plain())
-    return ImageData(settings, dataset, card.preprocessing, "cpu", threads), card, card.architecture.build()
+        settings = replace(settings, data=replace(data, image_size=spec.preprocessing.target.size))
+    spec = replace(spec, images=dataset.provenance.to_plain())
+    return ImageData(settings, dataset, spec.preprocessing, "cpu", threads), spec, spec.architecture.build()
 
 
-def _with_model_of(donor: Card, job: Job, settings: Settings) -> Settings:
+def _with_model_of(donor: ModelSpec, job: Job, settings: Settings) -> Settings:
     architecture = donor.architecture
     model, fixed = settings.model, {"small_stem": architecture.small_stem, "pretrained": False}
     if job.was_given("model") and model.target != architecture.target:
@@ -135,7 +137,7 @@ def _with_weights_of(donor: Trained, network: nn.Module, keep_head: bool) -> nn.
     fresh = {name: parameter for name, parameter in network.named_parameters() if parameter in head}
     own, theirs = (
         network.state_dict(),
-        (donor.network.get_submodule("network") if donor.card.module else donor.network).state_dict(),
+        (donor.network.get_submodule("network") if donor.spec.module else donor.network).state_dict(),
     )
     network.load_state_dict(
         {key: own[key] if key in fresh or own[key].shape != value.shape else value for key, value in theirs.items()}

@@ -54,7 +54,7 @@ def work(job: Job) -> None:
 
     module, callbacks = build_module(job, run, network), build_callbacks(run)
     if type(module).forward is not Classifier.forward:
-        run.card = replace(run.card, module=run.settings.module)
+        run.spec = replace(run.spec, module=run.settings.module)
     scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
     if _settle(job, run, hardware):
         network.compile()
@@ -70,7 +70,7 @@ def work(job: Job) -> None:
             if not run.is_done:
                 trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
             if hardware.is_sharded(run.settings.trainer):  # the trained module's weights are in pieces
-                module = build_module(job, run, run.card.architecture.build())
+                module = build_module(job, run, run.spec.architecture.build())
             _conclude(job, run, scoring, _test(trainer, module, run, scoring, point), logger)
         succeeded = True
     finally:
@@ -83,12 +83,12 @@ def work(job: Job) -> None:
 def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint | None) -> tuple[Run, nn.Module]:
     if point:
         vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
-        refuse_untrusted(code_named_by(point.card), str(point.path), vouched_for, job.config_dir)
-        with findable(code_named_by(point.card), job.config_dir):
-            data, card, network = start_again(settings, point.card, job.folder, hardware.cores)
+        refuse_untrusted(code_named_by(point.spec), str(point.path), vouched_for, job.config_dir)
+        with findable(code_named_by(point.spec), job.config_dir):
+            data, spec, network = start_again(settings, point.spec, job.folder, hardware.cores)
     else:
-        data, card, network = start_afresh(job, settings, hardware.cores)
-    run = Run(data, job.folder, card, point.state if point else State())
+        data, spec, network = start_afresh(job, settings, hardware.cores)
+    run = Run(data, job.folder, spec, point.state if point else State())
     run.weights = point.weights if point else "raw"
     data.start = run.state.epoch, run.state.batch
     data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
@@ -131,7 +131,7 @@ def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | No
 
 
 def _introduce(run: Run, network: nn.Module, hardware: Hardware, point: ResumePoint | None) -> None:
-    summary.introduce(run.data, run.card, network, hardware)
+    summary.introduce(run.data, run.spec, network, hardware)
     if point:
         say("".join(f"note: {note}\n" for note in point.notes) + f"Resuming at step {run.state.step:,}.")
     elif run.folder.earlier.exists():
@@ -167,8 +167,8 @@ class _BestWeights(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         found = None
         if trainer.is_global_zero and self._path:
-            card, stored = checkpoint.load(weights_file(self._path))
-            found = checkpoint.scored_weights(stored), stored["weights"], card.temperature
+            spec, stored = checkpoint.load(weights_file(self._path))
+            found = checkpoint.scored_weights(stored), stored["weights"], spec.temperature
         if found := trainer.strategy.broadcast(found):
             self._state, self.weights, self._scoring.temperature = found
             pl_module.load_state_dict(self._state, strict=False)

@@ -14,7 +14,7 @@ from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.jobs.recovered_split import division_for, recovered
 from cropmill.launch.job import Job
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 
 
@@ -24,38 +24,40 @@ def save_signatures(folder: RunFolder, provenance: Provenance) -> None:
             np.savez(file, digests=provenance.contents.digests, signatures=provenance.contents.signatures)
 
 
-def stored_provenance(card: Card, folder: RunFolder | None) -> Provenance:
+def stored_provenance(spec: ModelSpec, folder: RunFolder | None) -> Provenance:
     """A checkpoint by itself knows identical images. With its run folder it also knows their copies."""
-    assert card.images is not None
-    bare = Provenance.from_plain(card.images)
+    assert spec.images is not None
+    bare = Provenance.from_plain(spec.images)
     if folder:
         with suppress(OSError, ValueError, KeyError, EOFError, BadZipFile), np.load(folder.signatures) as stored:
             if np.array_equal(stored["digests"], bare.contents.digests):
-                return Provenance.from_plain(card.images, stored["signatures"])
+                return Provenance.from_plain(spec.images, stored["signatures"])
     return bare
 
 
-def provenance_of(card: Card, path: Path | None, job: Job, at_hand: DataSettings, threads: int) -> Provenance | None:
+def provenance_of(
+    spec: ModelSpec, path: Path | None, job: Job, at_hand: DataSettings, threads: int
+) -> Provenance | None:
     """None for published weights, and for a model of format 1 whose images are neither where they were nor `at_hand`.
 
     If that model's dataset has changed past recognition, all of its training split counts as trained on.
     """
     folder = RunFolder.holding(path) if path else None
-    if card.images or not card.data:
-        return stored_provenance(card, folder) if card.images else None
+    if spec.images or not spec.data:
+        return stored_provenance(spec, folder) if spec.images else None
     stored, record = (
-        section(DataSettings, card.data | {"mirror": None}, "data"),
+        section(DataSettings, spec.data | {"mirror": None}, "data"),
         folder.read("run.json") if folder else {},
     )
     roots = [] if stored.recipe.standard else [stored.root]  # opening a standard dataset could download it
     roots += [at_hand.root] if at_hand.target == stored.target else []
     trust, at_worst = [*job.config["trust"], *outside_modules(job.config)], None
     for root in dict.fromkeys(roots):
-        with suppress(UserError), findable({"data": card.data}, job.config_dir):
-            refuse_untrusted({"data": card.data}, str(path), trust, job.config_dir)
+        with suppress(UserError), findable({"data": spec.data}, job.config_dir):
+            refuse_untrusted({"data": spec.data}, str(path), trust, job.config_dir)
             data = replace(stored, root=root, mirror=at_hand.mirror)
-            division = division_for(card, data, threads)
-            if found := recovered(division, card, data, record, grown=True):
+            division = division_for(spec, data, threads)
+            if found := recovered(division, spec, data, record, grown=True):
                 return found.provenance
             at_worst = at_worst or (division.recorded(division.source).provenance if root == stored.root else None)
     return at_worst and replace(at_worst, is_exact=False)

@@ -46,7 +46,7 @@ def keep_to_own_cores() -> None:
 
 
 def quieten(folder: RunFolder) -> None:
-    """Only the first rank's `print` reaches the terminal. Warnings, and what libraries write, go to log.txt."""
+    """Only rank 0's `print` reaches the terminal. Warnings, and what libraries write, go to log.txt."""
     log = os.open(folder.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
     if is_first_rank():
         sys.stdout = open(os.dup(1), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115, PTH123
@@ -73,7 +73,7 @@ def explain(error: BaseException) -> str:
 
 
 def fail_after(first_rank: int) -> None:
-    """Lightning kills the first rank when it sees another fail. So close our sockets, which stops that rank too, and
+    """Lightning kills rank 0 when it sees another fail. So close our sockets, which stops that rank too, and
     fail only once it has finished its W&B run and gone, or has had time to."""
     wait = f"for _ in range({10 * GRACE}): time.sleep(0.1 * (os.getppid() == {first_rank}))"
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
@@ -103,7 +103,7 @@ def main() -> None:
     try:
         do(job, imported)
     except Stopped as stop:
-        code = 0 if is_lightnings else 128 + stop.number  # the first rank speaks for the job
+        code = 0 if is_lightnings else 128 + stop.number  # rank 0 speaks for the job
     except BaseException as error:
         code = 1
         with suppress(OSError):

@@ -8,7 +8,7 @@ from torch import nn
 from cropmill.augment.parse import describe
 from cropmill.console import facts, percent, say, table
 from cropmill.data.decoding.photos import Photos
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 
@@ -16,7 +16,7 @@ HIGH_WAIT = 0.2
 SCORED = ("all", "train", "val", "unseen", "test")
 
 
-def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardware) -> None:
+def introduce(data: ImageData, spec: ModelSpec, network: nn.Module, hardware: Hardware) -> None:
     settings, (height, width) = data.settings, data.train_pipeline().size
     optim, model = settings.optim, settings.model
     counts = ", ".join(f"{len(split):,} {name}" for name, split in data.dataset.splits.items())
@@ -31,9 +31,7 @@ def introduce(data: ImageData, card: Card, network: nn.Module, hardware: Hardwar
         {
             "data": f"{settings.choices['data']}: {counts}; {len(data.classes):,} classes; {height}×{width}{cached}",
             "aug": f"{settings.choices['aug']}{': ' if ops else ''}{ops}",
-            "model": (
-                f"{card.architecture.name}, {sum(p.numel() for p in network.parameters()) / 1e6:.2f} M parameters, {start}"
-            ),
+            "model": (f"{spec.architecture.name}, {_millions(network):.2f} M parameters, {start}"),
             "optim": (
                 f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; "
                 f"{data.epochs} epoch(s), {data.total_steps:,} steps"
@@ -88,3 +86,7 @@ def tell_of_speed(result: Mapping[str, Any], data: ImageData) -> None:
         remedies += [] if "train" in data.cached_splits else ["data.cache=ram, if the photos fit"]
         remedies += [f"more cores than {data.threads}", "aug.views=2, which halves the decoding"]
     say(f"To wait less, try: {'; '.join(remedies or ['a larger data.batch_size', 'a lighter preset'])}.")
+
+
+def _millions(network: nn.Module) -> float:
+    return sum(own.numel() for own in network.parameters()) / 1e6

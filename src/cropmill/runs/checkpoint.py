@@ -14,7 +14,7 @@ from cropmill.augment.preprocessing import Preprocessing
 from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.models.build import Architecture
-from cropmill.runs.migrations import card_from_format_1
+from cropmill.runs.migrations import spec_from_format_1
 
 VERSION = 2
 
@@ -24,7 +24,7 @@ class DamagedError(UserError):
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelSpec:
     """What a set of weights is, and how to feed it."""
 
     classes: list[str]
@@ -41,11 +41,11 @@ class Card:
         return asdict(self) | {"version": VERSION}
 
     @classmethod
-    def from_plain(cls, plain: dict[str, Any], path: Path) -> "Card":
+    def from_plain(cls, plain: dict[str, Any], path: Path) -> "ModelSpec":
         if plain.get("version", 0) > VERSION:
             raise UserError(f"{path} was written by a newer cropmill (format {plain['version']}). Upgrade cropmill.")
         with suppress(KeyError, TypeError, AttributeError):  # what is amiss is named below
-            plain = card_from_format_1(plain) if plain["version"] == 1 else plain
+            plain = spec_from_format_1(plain) if plain["version"] == 1 else plain
         return checked(cls, plain, f"{path}'s description")
 
 
@@ -59,12 +59,12 @@ def save(checkpoint: dict[str, Any], path: Path) -> None:
                 raise error.__context__ if isinstance(error.__context__, OSError) else error from None
         for name in torch.serialization.get_unsafe_globals_in_checkpoint(temporary):
             raise UserError(
-                f"the state of a module, callback, optimiser or scheduler holds a {name}, which can't be loaded safely. "
+                f"the state of a module, callback, optimiser or scheduler holds a {name}, which isn't safe to load. "
                 "Keep it to tensors, numbers, strings, lists and dicts."
             )
 
 
-def load(path: Path) -> tuple[Card, dict[str, Any]]:
+def load(path: Path) -> tuple[ModelSpec, dict[str, Any]]:
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch ignores the checksums
@@ -81,7 +81,7 @@ def load(path: Path) -> tuple[Card, dict[str, Any]]:
         ) from error
     if not (isinstance(checkpoint, dict) and isinstance(checkpoint.get("cropmill"), dict)):
         raise UserError(f"{path} wasn't written by cropmill, so it names no classes. Give a run folder's checkpoint.")
-    return Card.from_plain(checkpoint["cropmill"], path), checkpoint
+    return ModelSpec.from_plain(checkpoint["cropmill"], path), checkpoint
 
 
 def scored_weights(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:

@@ -41,11 +41,11 @@ def state_from_format_1(state: Plain) -> Plain:
     return kept | {"best_value": state["best"] and state["best"]["top1"]}
 
 
-def card_from_format_1(card: Plain) -> Plain:
+def spec_from_format_1(spec: Plain) -> Plain:
     """Its `version` stays, because only the run folder can tell which images such a model has trained on."""
-    pixels = {"exif": card["data"].get("exif") is not False, "value_range": "full", "background": 255}
-    return card | {
-        "data": card["data"] and data_from_format_1(card["data"]),
-        "preprocessing": card["preprocessing"] | {"pixels": pixels},
-        "finetune_lr_scale": 4 if card["architecture"]["options"].get("name") in LARGE_WEIGHTS else 1,
+    pixels = {"exif": spec["data"].get("exif") is not False, "value_range": "full", "background": 255}
+    return spec | {
+        "data": spec["data"] and data_from_format_1(spec["data"]),
+        "preprocessing": spec["preprocessing"] | {"pixels": pixels},
+        "finetune_lr_scale": 4 if spec["architecture"]["options"].get("name") in LARGE_WEIGHTS else 1,
     }

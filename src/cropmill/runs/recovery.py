@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.runs import checkpoint
-from cropmill.runs.checkpoint import Card, DamagedError
+from cropmill.runs.checkpoint import DamagedError, ModelSpec
 from cropmill.runs.folder import RunFolder, shown
 from cropmill.runs.migrations import state_from_format_1
 from cropmill.runs.state import State
@@ -15,7 +15,7 @@ from cropmill.runs.state import State
 
 class ResumePoint(NamedTuple):
     path: Path
-    card: Card
+    spec: ModelSpec
     state: State
     weights: str  # raw or ema
     notes: list[str]  # about checkpoints that are missing or damaged
@@ -26,9 +26,9 @@ def resume_point(folder: RunFolder) -> ResumePoint | None:
     whole, faults = [], {}
     for path in folder.last, folder.best:
         try:
-            card, stored = checkpoint.load(path)
-            state = State(**(state_from_format_1(stored["state"]) if card.version == 1 else stored["state"]))
-            whole.append(ResumePoint(path, card, state, stored["weights"], []))
+            spec, stored = checkpoint.load(path)
+            state = State(**(state_from_format_1(stored["state"]) if spec.version == 1 else stored["state"]))
+            whole.append(ResumePoint(path, spec, state, stored["weights"], []))
         except DamagedError:
             faults[path] = "damaged" if path.exists() else "missing"
     if not whole:

@@ -27,7 +27,7 @@ from cropmill.models.build import Architecture, expected_input, logits_in
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
 from cropmill.runs import checkpoint
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 
 
@@ -53,21 +53,21 @@ def files_of(ckpt: object) -> list[Path]:
     return [path, *(folder.files if (folder := RunFolder.holding(path)) else [])]
 
 
-def read_weights(path: Path) -> tuple[Card, dict[str, torch.Tensor], str]:
+def read_weights(path: Path) -> tuple[ModelSpec, dict[str, torch.Tensor], str]:
     """From a run folder, a checkpoint or an exported .safetensors file. The last says which weights they are."""
     path = weights_file(path)
     if path.suffix != ".safetensors":
-        card, stored = checkpoint.load(path)
+        spec, stored = checkpoint.load(path)
         state = checkpoint.scored_weights(stored)
-        if not card.module:
+        if not spec.module:
             state = {key.removeprefix("network."): value for key, value in state.items() if key.startswith("network.")}
-        return card, state, stored["weights"]
+        return spec, state, stored["weights"]
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "pt") as file:
-            card = Card.from_plain(json.loads(file.metadata()["cropmill"]), path)
-            return card, {key: file.get_tensor(key) for key in file.keys()}, "exported"  # noqa: SIM118
+            spec = ModelSpec.from_plain(json.loads(file.metadata()["cropmill"]), path)
+            return spec, {key: file.get_tensor(key) for key in file.keys()}, "exported"  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError):
         raise UserError(f"{path} is damaged, or wasn't written by `cropmill export`. Export it again.") from None
 
@@ -79,18 +79,18 @@ def preprocess(preprocessing: Preprocessing, paths: Sequence[str | Path]) -> tor
     return next(iter(Loader(Order(split, len(paths), train=False), preprocessing.pipeline()))).images
 
 
-def code_named_by(card: Card) -> dict[str, Any]:
-    model = card.architecture.options | {"_target_": card.architecture.target}
-    return {"model": model, "module": card.module, "aug": {"eval": card.preprocessing.ops}}
+def code_named_by(spec: ModelSpec) -> dict[str, Any]:
+    model = spec.architecture.options | {"_target_": spec.architecture.target}
+    return {"model": model, "module": spec.module, "aug": {"eval": spec.preprocessing.ops}}
 
 
-def build_model(card: Card) -> nn.Module:
+def build_model(spec: ModelSpec) -> nn.Module:
     """With no weights yet. Whatever else the network returns, this returns the logits."""
-    network = card.architecture.build()
-    if card.module:
-        return build(card.module, {"network": network, "num_classes": len(card.classes)}, "module")
-    if not card.architecture.target.startswith("cropmill.") and not isinstance(
-        card.architecture.output_of(network), torch.Tensor
+    network = spec.architecture.build()
+    if spec.module:
+        return build(spec.module, {"network": network, "num_classes": len(spec.classes)}, "module")
+    if not spec.architecture.target.startswith("cropmill.") and not isinstance(
+        spec.architecture.output_of(network), torch.Tensor
     ):
         network.register_forward_hook(_only_logits)
     return network
@@ -103,39 +103,39 @@ def _only_logits(network: nn.Module, inputs: object, output: object) -> torch.Te
 @dataclass(frozen=True)
 class Trained:
     network: nn.Module
-    card: Card
+    spec: ModelSpec
     weights: str
     path: Path | None = None
 
     @classmethod
     def load(cls, path: Path, trust: Sequence[str] = (), config_dir: str | Path | None = None) -> "Trained":
-        """Its logits are calibrated. The card's temperature is what a state dict of it would still need."""
+        """Its logits are calibrated. The spec's temperature is what a state dict of it would still need."""
         trained = cls.as_stored(path, trust, config_dir)
-        card = trained.card
-        if card.temperature == 1:
+        spec = trained.spec
+        if spec.temperature == 1:
             return trained
-        shape = (1, card.preprocessing.channels, *card.architecture.image_size)
+        shape = (1, spec.preprocessing.channels, *spec.architecture.image_size)
         example = torch.randn(shape, generator=torch.Generator().manual_seed(0))
-        if fold_temperature(trained.network, card.temperature, example):
-            return replace(trained, card=replace(card, temperature=1.0))
-        divide_output(trained.network, card.temperature)
+        if fold_temperature(trained.network, spec.temperature, example):
+            return replace(trained, spec=replace(spec, temperature=1.0))
+        divide_output(trained.network, spec.temperature)
         return trained
 
     @classmethod
     def as_stored(cls, path: Path, trust: Sequence[str] = (), config_dir: str | Path | None = None) -> "Trained":
-        card, state, weights = read_weights(path)
-        refuse_untrusted(code_named_by(card), str(path), trust, config_dir)
-        with findable(code_named_by(card), config_dir), torch.random.fork_rng([]):
-            network = build_model(card)
-            card.preprocessing.pipeline()  # imports any ops of the user's while they can be found
+        spec, state, weights = read_weights(path)
+        refuse_untrusted(code_named_by(spec), str(path), trust, config_dir)
+        with findable(code_named_by(spec), config_dir), torch.random.fork_rng([]):
+            network = build_model(spec)
+            spec.preprocessing.pipeline()  # imports any ops of the user's while they can be found
         try:
             network.load_state_dict(state)
         except RuntimeError as error:
             raise UserError(
-                f"the weights in {path} don't fit {card.architecture.name} as it is now: "
+                f"the weights in {path} don't fit {spec.architecture.name} as it is now: "
                 f"{str(error).splitlines()[1].strip()[:200]} Use the version of the code that trained them."
             ) from error
-        return cls(network, card, weights, weights_file(path))._ready()
+        return cls(network, spec, weights, weights_file(path))._ready()
 
     @classmethod
     def published(cls, settings: Settings) -> "Trained":
@@ -151,17 +151,17 @@ class Trained:
         architecture = Architecture(model.target, expected.num_classes, 3, expected.size, options=model.options)
         target = Target(expected.size, expected.normalisation, expected.resampling, expected.crop_fraction)
         target = replace(target, crop_mode=expected.crop_mode)
-        card = Card(list(sorted_ids()), architecture, Preprocessing(["Resize", "CenterCrop"], target), {})
-        return cls(architecture.build(pretrained=True), card, "pretrained")._ready()
+        spec = ModelSpec(list(sorted_ids()), architecture, Preprocessing(["Resize", "CenterCrop"], target), {})
+        return cls(architecture.build(pretrained=True), spec, "pretrained")._ready()
 
     def for_scoring(self, sizes: Iterable[tuple[int, int]]) -> nn.Module:
         """The network, known to take images of these sizes, with its batch norms folded away."""
         for size in sizes:
-            self.card.architecture.try_out(self.network, size)
+            self.spec.architecture.try_out(self.network, size)
         return fold_batch_norms(self.network)
 
     def _ready(self) -> "Trained":
         model: Any = self.network.eval()
-        model.classes, model.preprocessing = self.card.classes, self.card.preprocessing
-        model.preprocess = partial(preprocess, self.card.preprocessing)
+        model.classes, model.preprocessing = self.spec.classes, self.spec.preprocessing
+        model.preprocess = partial(preprocess, self.spec.preprocessing)
         return self

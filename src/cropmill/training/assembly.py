@@ -88,7 +88,8 @@ def build_logger(job: Job, run: Run, wandb_id: str) -> Logger | None:
     """The one besides metrics.csv."""
     logger, folder, step = run.settings.logger, str(run.folder.path), run.state.step
     if logger.target:
-        offered = {"save_dir": folder, "project": logger.project, "entity": logger.entity, "group": logger.group}
+        offered: dict[str, Any] = {"save_dir": folder, "project": logger.project}
+        offered |= {"entity": logger.entity, "group": logger.group}
         named = {} if logger.name in (None, "wandb", "csv", "tensorboard") else {"name": logger.name}
         offered |= {"tags": list(logger.tags)} if logger.tags else {}
         part = logger.options | named | {"_target_": logger.target}

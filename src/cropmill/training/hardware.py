@@ -118,7 +118,8 @@ class Hardware:
         }
         for key in settings.options.keys() & {*ours, *arguments, "val_check_interval", "fast_dev_run", "max_time"}:
             raise UserError(
-                f"trainer.{key} is cropmill's to set. Callbacks and loggers have keys of their own; for a short run, use debug=fast."
+                f"trainer.{key} is cropmill's to set. Callbacks and loggers have keys of their own; "
+                "for a short run, use debug=fast."
             )
         tunes_convolutions = not settings.options.get("deterministic")
         defaults: dict[str, Any] = {"num_sanity_val_steps": 0, "benchmark": tunes_convolutions}

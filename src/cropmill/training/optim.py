@@ -17,14 +17,8 @@ if TYPE_CHECKING:
     from cropmill.training.module import Classifier
     from cropmill.training.run import Run
 
-STEP_COUNTS = (
-    "total_steps",
-    "T_max",
-    "total_iters",
-    "t_initial",
-    "num_training_steps",
-    "max_steps",
-)  # as schedulers say
+# What schedulers call the number of steps in a run.
+STEP_COUNTS = "total_steps", "T_max", "total_iters", "t_initial", "num_training_steps", "max_steps"
 
 
 def parameter_groups(

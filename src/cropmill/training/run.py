@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning import Trainer
 
-from cropmill.runs.checkpoint import Card
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.state import State
 from cropmill.training.datamodule import ImageData
@@ -20,8 +20,8 @@ T = TypeVar("T")
 class Run:
     """A module has it as `self.run`, and a callback is given it if its constructor names `run`."""
 
-    def __init__(self, data: ImageData, folder: RunFolder, card: Card, state: State) -> None:
-        self.data, self.settings, self.folder, self.card, self.state = data, data.settings, folder, card, state
+    def __init__(self, data: ImageData, folder: RunFolder, spec: ModelSpec, state: State) -> None:
+        self.data, self.settings, self.folder, self.spec, self.state = data, data.settings, folder, spec, state
         self.figures = Figures()
         self.groups: list[dict[str, Any]] | None = None  # of parameters, where they must be made before wrapping
         self.just_ended: Literal["step", "epoch"] | None = None  # set between steps

@@ -34,7 +34,7 @@ class Order:
         if self.train and self.ranks > 1 and self.batch_size % (self.ranks * self.views):
             fitting = max(round(self.batch_size / self.ranks / self.views), 1) * self.ranks * self.views
             raise UserError(
-                f"data.batch_size={self.batch_size} would part an image's {self.views} views among the {self.ranks} "
+                f"data.batch_size={self.batch_size} would split an image's {self.views} views among the {self.ranks} "
                 f"devices. Try data.batch_size={fitting}."
             )
         if self.train and len(self.split) < self.ranks:

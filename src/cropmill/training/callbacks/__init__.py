@@ -1,4 +1,4 @@
-"""cropmill's own behaviour, as ordinary Lightning callbacks. Those named here are in the config, and can be replaced."""
+"""cropmill's own behaviour, as ordinary Lightning callbacks. The config names these, and can replace them."""
 
 from cropmill.training.callbacks.checkpointing import Checkpointing
 from cropmill.training.callbacks.debugging import Profile, StopAtLoss

@@ -14,14 +14,14 @@ from cropmill.training.run import Run
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writes through the temporary folder, and passes over a refused write."""
+    """Lightning's default goes through the system's temporary folder, and ignores a refused write."""
 
     def save_checkpoint(self, stored: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         checkpoint.save(stored, Path(path))
 
 
 class Checkpointing(BetweenSteps):
-    """Saves after each epoch, as `checkpoint.every_n_steps` and `every_minutes` say, and when a signal stops the run."""
+    """Saves after each epoch, as `checkpoint.every_n_steps` and `every_minutes` say, and on a stop signal."""
 
     def __init__(self, run: Run, each_epoch: bool = True) -> None:
         super().__init__(run)
@@ -29,9 +29,14 @@ class Checkpointing(BetweenSteps):
 
     def between_steps(self, trainer: Trainer, epoch_has_ended: bool) -> None:
         run, every = self.run, self.run.settings.checkpoint
-        is_due = run.signal or run.is_best or run.is_done or (epoch_has_ended and self._each_epoch)
-        is_due = is_due or (every.every_n_steps and run.state.step % every.every_n_steps == 0)
-        if is_due or (every.every_minutes and run.agreed_seconds - self._saved_at >= 60 * every.every_minutes):
+        if (
+            run.signal
+            or run.is_best
+            or run.is_done
+            or (epoch_has_ended and self._each_epoch)
+            or (every.every_n_steps and run.state.step % every.every_n_steps == 0)
+            or (every.every_minutes and run.agreed_seconds - self._saved_at >= 60 * every.every_minutes)
+        ):
             self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:

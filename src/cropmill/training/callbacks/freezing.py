@@ -11,7 +11,7 @@ from cropmill.training.run import Run
 
 
 class Freezing(Callback):
-    """A stage that will thaw keeps its gradients, since DDP needs the same ones throughout, and steps at a rate of 0."""
+    """A stage that will thaw keeps its gradients, as DDP needs the same ones throughout, and has a rate of 0."""
 
     def __init__(self, run: Run) -> None:
         self.run, self._model = run, run.settings.model

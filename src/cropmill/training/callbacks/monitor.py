@@ -50,6 +50,6 @@ class Monitor(Checkpoint):
         name, sign = (name, sign) if f"val_ema/{name}" in figures else ("top1", 1)
         run.weights = max(reversed(self._scoring.outcomes), key=lambda own: sign * figures[f"{SPLIT_OF[own]}/{name}"])
         calibrated = self._scoring.outcomes[run.weights].calibrated()
-        run.card = replace(run.card, temperature=calibrated.temperature)
+        run.spec = replace(run.spec, temperature=calibrated.temperature)
         where = {"epoch": run.place["epoch"], "step": run.state.step, "weights": run.weights}
         return calibrated.summary() | self._scoring.metric_values[run.weights] | where

@@ -27,7 +27,7 @@ class BetweenSteps(Callback):
         if self.run.just_ended:
             self.between_steps(trainer, self.run.just_ended == "epoch")
 
-    on_train_batch_start = on_train_epoch_start = on_train_end = _pause
+    on_train_batch_start = on_train_epoch_start = on_train_end = _pause  # type: ignore[assignment]
 
 
 class Position(Callback):

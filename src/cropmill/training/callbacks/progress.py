@@ -14,7 +14,7 @@ from cropmill.training.run import Run
 
 
 class Throughput(Callback):
-    """Logs `images_per_second`, and `data_wait`, the share of the time spent waiting for batches. Validation is left out."""
+    """Logs `images_per_second`, and `data_wait`, the share of training time spent waiting for batches."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
@@ -25,7 +25,7 @@ class Throughput(Callback):
         state = self.run.state
         self._images, self._seconds, self._waited = state.images, state.seconds, state.seconds_waited
 
-    on_train_start = on_train_epoch_start
+    on_train_start = on_train_epoch_start  # type: ignore[assignment]
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if self.run.is_logged_step:
@@ -64,7 +64,7 @@ class Progress(BetweenSteps):
         if self._bar.live.is_started:
             self._bar.stop()
 
-    on_exception = on_fit_end
+    on_exception = on_fit_end  # type: ignore[assignment]
 
     def _debug(self) -> None:
         """The bar would draw over the debugger's prompt."""

@@ -64,7 +64,7 @@ class Recording(BetweenSteps):
         run.tick()
         state.rows = self._history.sync() if self._history else 0
         state.tallies = run.gathered(run.figures.state_dict())
-        checkpoint |= {"cropmill": run.card.to_plain(), "weights": run.weights, "state": asdict(state)}
+        checkpoint |= {"cropmill": run.spec.to_plain(), "weights": run.weights, "state": asdict(state)}
         for key in "hyper_parameters", "hparams_name":  # they would hold the network, and the config has the rest
             checkpoint.pop(key, None)
 

@@ -9,7 +9,7 @@ from cropmill.training.schedule import Schedule
 
 
 class Scheduling(Callback):
-    """It leaves alone an optimiser that has a scheduler or that cropmill didn't make, and a rate that it isn't changing."""
+    """An optimiser that has a scheduler, or that cropmill didn't make, is left alone."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
