@@ -17,7 +17,8 @@ import cropmill
 from cropmill import UserError
 from cropmill.augment import ops
 from cropmill.config.compose import compose
-from cropmill.jobs import train as fit
+from cropmill.config.settings import Settings
+from cropmill.jobs import train
 from cropmill.launch.job import Job
 
 EXPERIMENTS = sorted(file.name.removesuffix(".yaml") for file in (files("cropmill.conf") / "experiment").iterdir())
@@ -37,13 +38,14 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     )
     config["trainer"] |= {"max_steps": 2, "accelerator": "cpu"}
     config["model"] |= {"depth": 1} if name == "imagenet_vit" else {"widen": 1} if "wrn" in name else {}
-    fit.work(Job("train", str(tmp_path), config | {"overrides": []}))
+    train.work(Job("train", str(tmp_path), config | {"overrides": []}))
     assert result_of(tmp_path)["steps"] == 2
     assert result_of(tmp_path)["test"]["count"] == 1
     shutil.rmtree(tmp_path / "checkpoints")
     header = (files("cropmill.conf") / "experiment" / f"{name}.yaml").read_text()
-    assert "ublished" in header
-    assert "# Measured:" in header
+    is_measured = "# Measured: see docs/recipes.md." in header
+    assert is_measured != ("# Measured: only a few steps have been run." in header)
+    assert is_measured == bool(re.search(rf"[`=]{name}\b.*\d%", (REPOSITORY / "docs/recipes.md").read_text()))
 
 
 def commands_in(text):
@@ -74,7 +76,9 @@ def test_every_documented_command_composes_and_every_link_leads_somewhere(page):
     for name, *words in commands_in(text):
         if not any(word.startswith(("resume=", "--config-dir", "hydra/launcher")) for word in words):
             firsts = [word if "[" in word else word.split(",")[0] for word in words if word != "-m"]
-            assert compose(name.replace("-", "_"), [word.replace("data=pack", "data=folder") for word in firsts])
+            config = compose(name.replace("-", "_"), [word.replace("data=pack", "data=folder") for word in firsts])
+            if name == "train":
+                Settings.of(config)  # which checks each value's type and range
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 
@@ -83,10 +87,10 @@ def test_every_op_preset_dataset_and_experiment_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     groups = (
         file.name.removesuffix(".yaml")
-        for group in ("aug", "data", "model", "experiment")
+        for group in ("aug", "data", "model", "experiment", "debug", "module", "scheduler", "metrics", "callbacks")
         for file in (files("cropmill.conf") / group).iterdir()
     )
-    assert [name for name in (*ops.__all__, *groups) if f"`{name}`" not in text] == []
+    assert [name for name in (*ops.__all__, *groups) if not re.search(rf"[`=]{name}[` \n]", text)] == []
 
 
 def test_a_wheel_trains_the_example_project_from_its_own_folder(tmp_path):
@@ -120,3 +124,14 @@ def test_a_wheel_trains_the_example_project_from_its_own_folder(tmp_path):
     with pytest.raises(UserError, match="trust=shapes"):
         cropmill.load_model(project / "r")
     assert isinstance(cropmill.load_model(project / "r", config_dir=project / "conf"), nn.Sequential)
+
+
+def test_the_extending_pages_commands_run(tmp_path, cli):
+    text = (REPOSITORY / "docs/extending.md").read_text()
+    (tmp_path / "ideas.py").write_text(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1])
+    short = "trainer.max_steps=2", "trainer.accelerator=cpu", "logger=csv"
+    for number, words in enumerate(commands_in(text)[:3]):
+        cli(*words, *short, f"hydra.run.dir={number}")
+    assert result_of(tmp_path / "0")["figures"]["train/gap"] > 0
+    assert "train/gap" in (tmp_path / "0/report.html").read_text()
+    assert result_of(tmp_path / "1")["monitor"]["value"] == result_of(tmp_path / "1")["val"]["f1"]

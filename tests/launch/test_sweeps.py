@@ -136,3 +136,40 @@ def test_two_torchrun_nodes_share_one_folder_and_agree_with_one_process(cwd):
         "train", *words, "trainer.devices=1", cwd=cwd, env=slurm | {"SLURM_RESTART_COUNT": "1"}
     )
     assert len(list(Path(cwd, "outputs").iterdir())) == 2
+
+
+def test_a_sweep_runs_under_submitit(cwd):
+    pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
+    words = "logger=csv", "trainer.max_steps=2", "trainer.accelerator=cpu", "hydra/launcher=submitit_local"
+    run("train", "-m", *words, "optim.lr=0.01,0.1", "hydra.sweep.dir=s", cwd=cwd)
+    assert len({result_of(cwd / f"s/{n}")["test"]["loss"] for n in range(2)}) == 2
+
+
+BEHIND = """
+import time
+from pytorch_lightning import Callback
+
+class Behind(Callback):
+    def __init__(self, run):
+        self.trial = int(run.folder.path.name)
+
+    def on_train_epoch_end(self, trainer, module):
+        module.log("lag", self.trial)
+        time.sleep(self.trial)
+"""
+
+
+def test_a_search_prunes_a_trial_that_falls_behind(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("cropmill.commands.search.RANDOM_TRIALS", 1)
+    (tmp_path / "behind.py").write_text(BEHIND)
+    words = "++callbacks.behind._target_=behind.Behind", "checkpoint.monitor=lag", "checkpoint.mode=min", "logger=csv"
+    cli(
+        "train",
+        *words,
+        "data.stride=8",
+        "trainer.max_epochs=20",
+        "search=example",
+        "search.trials=2",
+        "hydra.run.dir=s",
+    )
+    assert [result_of(tmp_path / f"s/{n}")["status"] for n in range(2)] == ["finished", "pruned"]
