@@ -79,3 +79,12 @@ def test_its_pack_opens_and_is_known_for_the_runs_images(quick, tmp_path):
     assert (ours[0] - theirs[0]).abs().mean() < 0.02
     quick("evaluate", "ckpt=run", "data=pack", "data.root=pack", "hydra.run.dir=e")
     assert (held_out("e"), result_of(tmp_path / "e")["trained_on"]) == (HELD_OUT, 18)
+
+
+def test_it_resumes_in_the_middle_of_an_epoch(quick, tmp_path):
+    stored = torch.load("run/checkpoints/last.ckpt", weights_only=True)
+    stored["state"] |= {"batch": 1, "step": 13}  # as if it had been stopped one step into a fourth epoch
+    torch.save(stored | {"global_step": 13}, "run/checkpoints/last.ckpt")
+    quick("train", "resume=run", "data.root=photos", "trainer.max_epochs=4")
+    counts = {int(value) for key, value in weights_of(tmp_path / "run").items() if key.endswith("batches_tracked")}
+    assert counts == {12 + 3}

@@ -19,6 +19,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, stored: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         checkpoint.save(stored, Path(path))
 
+    def load_checkpoint(self, *args: Any, **options: Any) -> dict[str, Any]:
+        """Format 1 has no `callbacks`, and without that key Lightning tells no callback of the checkpoint."""
+        return {"callbacks": {}} | super().load_checkpoint(*args, **options)
+
 
 class Checkpointing(BetweenSteps):
     """Saves after each epoch, as `checkpoint.every_n_steps` and `every_minutes` say, and on a stop signal."""
