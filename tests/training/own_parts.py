@@ -132,3 +132,8 @@ class Faulty(cropmill.Classifier):
             breakpoint()
             return super().loss(batch)
         return {}["a slip of mine"]
+
+
+class OwnOptimiser(cropmill.Classifier):
+    def configure_optimizers(self):
+        return torch.optim.Adam(self.parameters())

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import pytorch_lightning
 import torch
 from helpers import REPOSITORY, command, load, result_of, rows_of, run, weights_of
 from pytorch_lightning import Callback, Trainer
@@ -112,6 +113,17 @@ def test_the_libraries_classes_need_no_glue(quick):
     assert column("lr-RMSprop/pg1")
 
 
+def test_lightnings_weight_averaging_gives_the_weights_that_are_scored(quick):
+    if not hasattr(pytorch_lightning.callbacks, "WeightAveraging"):
+        pytest.skip("this Lightning has no WeightAveraging")
+    quick(*SHORT, "++callbacks.average._target_=pytorch_lightning.callbacks.WeightAveraging")
+    stored = torch.load("r/checkpoints/best.ckpt", weights_only=True)
+    assert not torch.equal(*(stored[own]["network.head.weight"] for own in ("state_dict", "current_model_state")))
+    for split in "val", "test":
+        quick("evaluate", "ckpt=r", f"split={split}", f"hydra.run.dir={split}")
+        assert result_of(Path(split))[split]["loss"] == pytest.approx(result_of(Path("r"))[split]["loss"], rel=1e-4)
+
+
 def test_a_plateau_scheduler_and_patience_follow_any_figure_downwards(quick):
     words = "checkpoint.monitor=count", "checkpoint.mode=min", "++callbacks.counting._target_=own_parts.Counting"
     quick(*PLAIN, *words, "scheduler=plateau", "scheduler.patience=0", "trainer.patience=3", "hydra.run.dir=r")
@@ -163,6 +175,9 @@ def test_a_stored_config_runs_no_code_from_any_part(key, quick):
         ("++metrics.x._target_=torchmetrics.classification.BinaryF1Score", "Multiclass form"),
         ("checkpoint.monitor=val/los", "closest: 'val/loss'"),
         ("module=distil", "module.teacher"),
+        ("module._target_=own_parts.OwnOptimiser optim.lr=0.5", "makes its own optimiser"),
+        ("module._target_=sam.SAM trainer.gradient_clip_val=1", "optimises manually"),
+        ("++callbacks.x._target_=pytorch_lightning.callbacks.BatchSizeFinder", "Set data.batch_size"),
     ],
 )
 def test_a_faulty_part_gets_one_line(words, message, quick):

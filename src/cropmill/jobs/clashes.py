@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from pytorch_lightning import Callback, LightningModule, Trainer
+
 from cropmill.arguments import locate, parameters_of
 from cropmill.augment import ops
 from cropmill.config.idle import no_effect
@@ -13,6 +15,7 @@ from cropmill.launch.job import Job
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import is_imagenet
 from cropmill.training.optim import STEP_COUNTS
+from cropmill.training.run import Run
 
 
 def refuse_clashes(job: Job, data: ImageData, step: int) -> None:
@@ -65,6 +68,23 @@ def _about_parts(settings: Settings) -> Rules:
     for target, name in (*filled, (settings.loss.get("_target_"), "label_smoothing")):
         if target and not _takes(target, [name]):
             yield f"optim.{name}", f"{target} has no such argument"
+
+
+class RefuseIdleOptimKeys(Callback):
+    """Only when fitting starts is it known whether the module's `configure_optimizers` uses the config's."""
+
+    def __init__(self, job: Job, run: Run) -> None:
+        self._job, self._run = job, run
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        target = self._run.settings.module["_target_"]
+        if self._run.made_optimiser or _takes(target, ["run"]):
+            return
+        used = ["optim.loss", "optim.label_smoothing", "optim.ema", "optim.ema_every"]
+        used += ["optim.lr"] if _takes(target, ["lr"]) else []
+        for key in (word.lstrip("+").partition("=")[0] for word in self._job.overrides):
+            if key.partition(".")[0] in ("optim", "scheduler") and key not in used:
+                raise no_effect(key, f"{target} makes its own optimiser")
 
 
 def refuse_idle_for_data(job: Job, data: ImageData) -> None:

@@ -14,7 +14,7 @@ from cropmill.config.settings import Settings
 from cropmill.config.trust import findable, outside_modules, refuse_untrusted
 from cropmill.console import say
 from cropmill.files import write_text
-from cropmill.jobs.clashes import refuse_clashes
+from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
 from cropmill.jobs.starting import start_afresh, start_again
 from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
@@ -55,12 +55,16 @@ def work(job: Job) -> None:
     module, callbacks = build_module(job, run, network), build_callbacks(run)
     if type(module).forward is not Classifier.forward:
         run.spec = replace(run.spec, module=run.settings.module)
+    if type(module).configure_optimizers is not Classifier.configure_optimizers:
+        callbacks["idle keys"] = RefuseIdleOptimKeys(job, run)
     scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
     if _settle(job, run, hardware):
         network.compile()
     history, wandb_id = _open_folder(job, run, hardware, point) if is_first_rank() else (None, "")
     logger = build_logger(job, run, wandb_id)
     _introduce(run, network, hardware, point)
+    if "idle keys" in callbacks:
+        say("note: the module has its own configure_optimizers, which may replace the optimiser above")
 
     succeeded = False
     try:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytorch_lightning import Callback
+from pytorch_lightning import Callback, callbacks
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
 from pytorch_lightning.loggers.logger import DummyLogger
 from torch import nn
@@ -23,6 +23,13 @@ from cropmill.training.losses import criterion_for
 from cropmill.training.module import Classifier
 from cropmill.training.optim import groups_of
 from cropmill.training.run import Run
+
+RESHAPING = {
+    callbacks.StochasticWeightAveraging: "Use optim.ema, or Lightning's WeightAveraging",
+    callbacks.GradientAccumulationScheduler: "Set trainer.accumulate_grad_batches",
+    callbacks.BatchSizeFinder: "Set data.batch_size",
+    callbacks.LearningRateFinder: "Run `cropmill find-lr`",
+}
 
 
 def _offered(run: Run) -> dict[str, Any]:
@@ -45,6 +52,10 @@ def build_module(job: Job, run: Run, network: nn.Module) -> Classifier:
     module: Classifier = _expected(built, Classifier, "module", "subclass of cropmill.Classifier")
     if module.criterion is functional.cross_entropy:  # the default, so its constructor didn't pass ours on
         module.criterion = criterion
+    trainer = settings.trainer
+    if not module.automatic_optimization and (trainer.gradient_clip_val or trainer.accumulate_grad_batches > 1):
+        key = "gradient_clip_val" if trainer.gradient_clip_val else "accumulate_grad_batches"
+        raise UserError(f"trainer.{key} can't apply to a module that optimises manually. Do that in its training_step.")
     module.run = run
     if settings.trainer.strategy == "fsdp":  # which flattens the weights, so that they then look like biases
         run.groups = groups_of(module, settings)
@@ -60,9 +71,11 @@ def build_callbacks(run: Run) -> dict[str, Callback]:
             follows = follows if part.get("monitor", checkpoint.monitor) == checkpoint.monitor else {}
             takes_monitor = part.get("_target_") and "monitor" in parameters_of(locate(part["_target_"]))
             offered = _offered(run) | (follows if takes_monitor else {}) | {"dirpath": str(run.folder.path / name)}
-            built[name] = _expected(
-                build(part, offered, f"callbacks.{name}"), Callback, f"callbacks.{name}", "Callback"
-            )
+            where = f"callbacks.{name}"
+            built[name] = _expected(build(part, offered, where), Callback, where, "Callback")
+            for kind, remedy in RESHAPING.items():
+                if isinstance(built[name], kind):
+                    raise UserError(f"{where}: {kind.__name__} changes a run's steps after they are planned. {remedy}.")
     return built
 
 

@@ -55,6 +55,10 @@ class Classifier(LightningModule):
         else:
             super().lr_scheduler_step(scheduler, metric)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as a weight average, belongs to no job."""
+        return super().__getstate__() | {"run": None, "scoring": None}
+
     def log(  # type: ignore[override]
         self,
         name: str,

@@ -79,7 +79,7 @@ def groups_of(module: "Classifier", settings: Settings) -> list[dict[str, Any]]:
 
 def optimisation_for(module: "Classifier", run: "Run") -> Any:
     """What `configure_optimizers` returns."""
-    settings, trainer = run.settings, module.trainer
+    settings, trainer, run.made_optimiser = run.settings, module.trainer, True
     groups = [dict(group) for group in run.groups or groups_of(module, settings)]
     optimiser = build_optimiser(
         groups, settings.optim, str(trainer.precision), bool(settings.trainer.gradient_clip_val)
