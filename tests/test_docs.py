@@ -45,7 +45,8 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     header = (files("cropmill.conf") / "experiment" / f"{name}.yaml").read_text()
     is_measured = "# Measured: see docs/recipes.md." in header
     assert is_measured != ("# Measured: only a few steps have been run." in header)
-    assert is_measured == bool(re.search(rf"[`=]{name}\b.*\d%", (REPOSITORY / "docs/recipes.md").read_text()))
+    measured = (REPOSITORY / "docs/recipes.md").read_text().partition("## Measured")[2]
+    assert is_measured == bool(re.search(rf"[`=]{name}\b.*\d%", measured))
 
 
 def commands_in(text):

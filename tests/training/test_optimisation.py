@@ -89,7 +89,7 @@ def plain_network(**_):
     return nn.Sequential(nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh(), nn.Flatten(), nn.Linear(144, 10))
 
 
-def staged_network(**_):
+def staged_network(pretrained=True, **_):
     torch.manual_seed(0)
     return SmallCNN(10, 1, (8, 8), width=4)
 
@@ -146,7 +146,13 @@ def test_training_equals_a_plain_loop_with_accumulation_clipping_mixup_and_ema(n
 def test_frozen_stages_keep_their_weights_and_statistics(overrides, first_moved, device, tmp_path):
     before = staged_network().state_dict()
     after = fit(
-        staged_network, tmp_path, overrides, "optim=adamw", "trainer.max_steps=3", f"trainer.accelerator={device}"
+        staged_network,
+        tmp_path,
+        overrides,
+        "model.pretrained=true",
+        "optim=adamw",
+        "trainer.max_steps=3",
+        f"trainer.accelerator={device}",
     )
     moved = {key.rsplit(".", 2)[0] for key in before if not torch.equal(before[key], after[f"network.{key}"].cpu())}
     assert moved == {"head", *(f"features.{n}" for n in range(5) if first_moved is not None and n >= first_moved)}
