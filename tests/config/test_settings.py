@@ -266,7 +266,7 @@ def test_a_training_commands_overrides_are_valid_for_the_commands_around_it(quic
     ],
 )
 def test_a_bad_value_is_one_line_before_training(words, message, quick, photos):
-    (line,) = quick("train", *words.format(photos=photos).split(), status=1).splitlines()
+    (line,) = quick("train", *words.format(photos=photos).split(), status=1).strip().splitlines()
     assert message in line
 
 
