@@ -11,7 +11,7 @@ import yaml
 
 from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
 from cropmill.config.compose import flattened, parse_overrides
-from cropmill.config.idle import given_keys, idle_keys, no_effect, refuse_idle
+from cropmill.config.idle import given_keys, idle_keys, key_of, no_effect, refuse_idle
 from cropmill.config.settings import LoggerSettings, Settings
 from cropmill.config.trust import refuse_untrusted
 from cropmill.console import say
@@ -57,7 +57,7 @@ def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = F
 
     is_sweep, is_search = bool(members) and not folder.config_file.exists(), (folder.path / "study.log").exists()
     jobs = [changed(own) for own in (members if is_sweep else [folder])]
-    words = [word for word in overrides if word.partition("=")[0].lstrip("+") in changes]
+    words = [word for word in overrides if key_of(word) in changes]
     refuse_idle([([job.path], idle_keys("train", flattened(job.config), {}, words)) for job in jobs])
     if only_show:
         say("---\n".join(yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True) for job in jobs))

@@ -24,8 +24,12 @@ def no_effect(key: str, reason: str) -> UserError:
     return UserError(f"{key} would have no effect: {reason}. Leave it out.")
 
 
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+")
+
+
 def given_keys(overrides: Iterable[str]) -> list[str]:
-    keys = (override.partition("=")[0].lstrip("+") for override in overrides if not override.startswith("~"))
+    keys = (key_of(override) for override in overrides if not override.startswith("~"))
     return [key for key in keys if not key.startswith(("hydra.", "hydra/"))]
 
 

@@ -213,10 +213,14 @@ class CheckpointSettings:
     mode: Literal["max", "min"] | None
 
     @property
+    def direction(self) -> Literal["max", "min"]:
+        """`mode`, or else what the monitored figure's name suggests."""
+        return self.mode or ("min" if "loss" in self.monitor or "error" in self.monitor else "max")
+
+    @property
     def sign(self) -> int:
         """1 if a higher monitored figure is better, and -1 if a lower is."""
-        is_lower_better = self.mode == "min" if self.mode else "loss" in self.monitor or "error" in self.monitor
-        return -1 if is_lower_better else 1
+        return 1 if self.direction == "max" else -1
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 
 from cropmill.arguments import locate, parameters_of
 from cropmill.augment import ops
-from cropmill.config.idle import no_effect
+from cropmill.config.idle import key_of, no_effect
 from cropmill.config.idle_rules import Rules
 from cropmill.config.settings import Settings
 from cropmill.data.decoding.encoded import EncodedPhotos
@@ -82,7 +82,7 @@ class RefuseIdleOptimKeys(Callback):
             return
         used = ["optim.loss", "optim.label_smoothing", "optim.ema", "optim.ema_every"]
         used += ["optim.lr"] if _takes(target, ["lr"]) else []
-        for key in (word.lstrip("+").partition("=")[0] for word in self._job.overrides):
+        for key in map(key_of, self._job.overrides):
             if key.partition(".")[0] in ("optim", "scheduler") and key not in used:
                 raise no_effect(key, f"{target} makes its own optimiser")
 

@@ -55,7 +55,8 @@ def work(job: Job) -> None:
     module, callbacks = build_module(job, run, network), build_callbacks(run)
     if type(module).forward is not Classifier.forward:
         run.spec = replace(run.spec, module=run.settings.module)
-    if type(module).configure_optimizers is not Classifier.configure_optimizers:
+    configures_itself = type(module).configure_optimizers is not Classifier.configure_optimizers
+    if configures_itself:
         callbacks["idle keys"] = RefuseIdleOptimKeys(job, run)
     scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
     if _settle(job, run, hardware):
@@ -63,7 +64,7 @@ def work(job: Job) -> None:
     history, wandb_id = _open_folder(job, run, hardware, point) if is_first_rank() else (None, "")
     logger = build_logger(job, run, wandb_id)
     _introduce(run, network, hardware, point)
-    if "idle keys" in callbacks:
+    if configures_itself:
         say("note: the module has its own configure_optimizers, which may replace the optimiser above")
 
     succeeded = False
@@ -205,11 +206,7 @@ def _test(
         for logger in trainer.loggers:
             logger.finalize("success")
     monitor = run.settings.checkpoint
-    result["monitor"] = {
-        "name": monitor.monitor,
-        "mode": "max" if monitor.sign > 0 else "min",
-        "value": state.best_value,
-    }
+    result["monitor"] = {"name": monitor.monitor, "mode": monitor.direction, "value": state.best_value}
     return result | {"figures": state.latest}
 
 

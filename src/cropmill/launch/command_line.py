@@ -17,7 +17,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from cropmill.config.compose import config_loader, idle_in, resolved, task_overrides
-from cropmill.config.idle import no_effect, refuse_idle
+from cropmill.config.idle import key_of, no_effect, refuse_idle
 from cropmill.config.trust import also_found_in
 from cropmill.errors import UserError
 from cropmill.files import given_path, write_text
@@ -40,7 +40,7 @@ class Launch:
             self.master = self._compose(overrides)
         with flag_override(self.master.hydra, "readonly", False):
             self.master.hydra.mode = RunMode.MULTIRUN if self.sweeps else RunMode.RUN
-        self._refuse_idle_hydra_keys([override.partition("=")[0].lstrip("+") for override in overrides])
+        self._refuse_idle_hydra_keys(list(map(key_of, overrides)))
         self.callbacks, self.returned = Callbacks(), JobReturn(status=JobStatus.FAILED)  # of the job that ended last
 
     def uses_plugin(self, kinds: Sequence[str] = ("launcher", "sweeper")) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cropmill.config.compose import unquoted
+from cropmill.config.idle import key_of
 from cropmill.errors import UserError
 from cropmill.launch.cluster import is_first_rank, outside_launch
 from cropmill.runs.folder import FILES, RunFolder, monitored_value
@@ -54,7 +55,7 @@ class Job:
         return monitored_value(self.folder.result)
 
     def was_given(self, key: str) -> bool:
-        return any(override.lstrip("+").partition("=")[0] == key for override in self.overrides)
+        return key in map(key_of, self.overrides)
 
     def to_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps({key: value for key, value in vars(self).items() if key not in ("env", "hooks")})}

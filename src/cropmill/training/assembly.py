@@ -67,7 +67,7 @@ def build_callbacks(run: Run) -> dict[str, Callback]:
     checkpoint, built = run.settings.checkpoint, {}
     for name, part in run.settings.callbacks.items():
         if part is not None:
-            follows = {"monitor": checkpoint.monitor, "mode": "max" if checkpoint.sign > 0 else "min"}
+            follows = {"monitor": checkpoint.monitor, "mode": checkpoint.direction}
             follows = follows if part.get("monitor", checkpoint.monitor) == checkpoint.monitor else {}
             takes_monitor = part.get("_target_") and "monitor" in parameters_of(locate(part["_target_"]))
             offered = _offered(run) | (follows if takes_monitor else {}) | {"dirpath": str(run.folder.path / name)}

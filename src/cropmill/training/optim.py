@@ -93,7 +93,7 @@ def optimisation_for(module: "Classifier", run: "Run") -> Any:
         "t_in_epochs": False,
     }
     is_plateau = settings.scheduler["_target_"].endswith("ReduceLROnPlateau")
-    offered |= {"mode": "max" if settings.checkpoint.sign > 0 else "min"} if is_plateau else {}
+    offered |= {"mode": settings.checkpoint.direction} if is_plateau else {}
     scheduler = build(
         {key: value for key, value in settings.scheduler.items() if key != "_partial_"}, offered, "scheduler"
     )
