@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install run test test-newest test-oldest lock lint bench gpu-check gallery
+.PHONY: install run test test-newest test-oldest lock lint bench gpu-check gpu-wheels gallery
 
 install: .venv/.installed
 
@@ -42,7 +42,18 @@ bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
 
 gpu-check:
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check $(ARGS)
+
+# What a machine with PyTorch, Lightning and timm, but no network, usually lacks. gpu-check installs what is in wheels/.
+GPU_PYTHON ?= 3.12
+WHEELS ?= hydra-core omegaconf platformdirs pooch simplejpeg pydantic pydantic-core annotated-types typing-inspection \
+	typing-extensions wandb cwevals distro sniffio opentelemetry-api opentelemetry-sdk opentelemetry-proto \
+	opentelemetry-semantic-conventions opentelemetry-exporter-otlp-proto-common
+gpu-wheels: install
+	rm -rf wheels
+	$(BIN)/python -m pip download --quiet --no-deps --only-binary :all: --constraint constraints.txt --dest wheels \
+		--python-version $(GPU_PYTHON) --platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 $(WHEELS)
+	$(BIN)/python -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels antlr4-python3-runtime
 
 gallery: install
 	$(BIN)/python docs/make_gallery.py

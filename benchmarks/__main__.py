@@ -12,6 +12,7 @@ from benchmarks.inputs import Inputs
 
 USUAL = ("loaders", "augmenters", "presets", "epoch")
 OTHERS = ("threads", "indexing", "copies", "predict", "commands", "accuracy", "kills")
+OTHERS += ("headline", "speedrun", "feeding", "exactness")  # these are meant for a GPU
 
 
 def main() -> None:
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="any folder of JPEGs, in place of ImageNet's")
     parser.add_argument("--threads", type=int, default=2, help="threads or workers, for every contender")
     parser.add_argument("--only", default="", help="run only the tables or presets whose names hold this")
+    parser.add_argument("--epochs", type=int, help="for a shorter `headline`")
     args = parser.parse_args()
     for name in set(args.names) - {*USUAL, *OTHERS}:
         parser.error(f"there is no benchmark '{name}'")
@@ -33,10 +35,11 @@ def main() -> None:
     print(
         f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}, "
         f"{args.threads} threads, torch {torch.__version__}"
+        + (f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else "")
     )
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch  # so that each file is new to cropmill
-        inputs = Inputs(Path(scratch), args.data, args.photos, args.threads, args.only)
+        inputs = Inputs(Path(scratch), args.data, args.photos, args.threads, args.only, args.epochs)
         for name in args.names or USUAL:
             import_module(f"benchmarks.{name}").run(inputs)
 

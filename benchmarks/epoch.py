@@ -5,7 +5,7 @@ import io
 import logging
 import statistics
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pytorch_lightning as pl
@@ -19,6 +19,8 @@ from cropmill.config.compose import compose
 from cropmill.jobs import train
 from cropmill.launch.job import Job
 from cropmill.models.resnet import CifarResNet
+from cropmill.runs.folder import RunFolder
+from cropmill.runs.history import read_history
 from cropmill.training.devices import native_precision
 from cropmill.training.views import DTYPES
 
@@ -40,16 +42,27 @@ class Stock(pl.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
 
 
+@contextlib.contextmanager
+def _finished(overrides: Sequence[str]) -> Iterator[RunFolder]:
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        job = Job("train", folder, compose("train", [*overrides, "logger=csv"]) | {"overrides": []})
+        train.work(job)
+        yield job.folder
+
+
+def job_result(overrides: Sequence[str]) -> dict[str, Any]:
+    with _finished(overrides) as folder:
+        return folder.result
+
+
+def job_rows(overrides: Sequence[str]) -> list[dict[str, float]]:
+    with _finished(overrides) as folder:
+        return read_history(folder.metrics)
+
+
 def whole_job(overrides: Sequence[str]) -> Callable[[], float]:
     """The images a second that a real job reports: with its logging, and its checkpoint at each epoch's end."""
-
-    def rate() -> float:
-        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-            job = Job("train", folder, compose("train", [*overrides, "logger=csv"]) | {"overrides": []})
-            train.work(job)
-            return float(job.folder.result["images_per_second"])
-
-    return rate
+    return lambda: job_result(overrides)["images_per_second"]
 
 
 def bare_loop(network: torch.nn.Module, batches: Sequence[Any], device: str) -> Callable[[], float]:

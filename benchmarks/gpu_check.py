@@ -1,74 +1,86 @@
-"""The GPU tests and benchmarks. They need no network, and no data but what they make."""
+"""The GPU tests and benchmarks, for a short visit to a machine with no network. The most informative come first.
 
+Each is a process with a time limit, so none can stop the rest, and its output is on the disk as it comes.
+"""
+
+import argparse
 import os
 import subprocess
 import sys
 import tempfile
-import warnings
+import threading
+import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TextIO
 
 REPOSITORY = Path(__file__).resolve().parent.parent
+WHEELS = REPOSITORY / "wheels"  # from `make gpu-wheels`
+TESTS = "pytest -q --tb=short --disable-warnings --numprocesses 8"
+CHECKS = {  # each with its limit, in seconds
+    "devices": (f"{TESTS} -m gpu", 90),
+    "card": (f"{TESTS} -m card", 180),
+    "resume": ("benchmarks exactness", 60),
+    "feeding": ("benchmarks feeding", 150),
+    "headline": ("benchmarks headline", 300),
+    "speedrun": ("benchmarks speedrun", 400),
+}
 
 
-def has_gpu() -> bool:
-    return find_spec("torch") is not None and bool(__import__("torch").cuda.is_available())
+def install(site: Path) -> None:
+    """cropmill and the wheels that were brought along, without touching the machine's own packages."""
+    brought = [*sorted(WHEELS.glob("*.whl")), *([] if find_spec("cropmill") else [REPOSITORY])]
+    offline = "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--root-user-action=ignore"
+    if brought:
+        subprocess.run([sys.executable, "-m", "pip", "install", *offline, f"--target={site}", *brought], check=True)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
 
 
-def benchmarks(scratch: Path, device: str = "cuda") -> None:
-    import timm
+def check(words: list[str], seconds: float, report: TextIO) -> str:
+    import psutil
 
-    from benchmarks import epoch
-    from benchmarks.inputs import Inputs
-    from benchmarks.timing import passes, race, race_reported, show
-    from cropmill.data.threads import usable_cores
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen([sys.executable, "-um", *words], cwd=REPOSITORY, **output) as process:
 
-    inputs = Inputs(scratch, scratch, None, usable_cores())
-    loaders = {
-        name: inputs.load_cifar(f"aug={name}", device=device).train_dataloader()
-        for name in ("pad_crop", "trivialaugment")
-    }
-    show("CIFAR-sized batches, made on the GPU", race({name: passes(loader) for name, loader in loaders.items()}))
-    epoch.run(inputs, device, batches=100)
+        def kill() -> None:
+            for member in *process.children(recursive=True), process:
+                with suppress(psutil.Error):
+                    member.kill()
 
-    photos = inputs.copies("many", inputs.originals, 128 * 60)
-    words = [
-        "data=folder",
-        f"data.root='{photos}'",
-        "data.batch_size=128",
-        "data.val_fraction=0",
-        "data.cache=none",
-        "optim=sgd",
-    ]
-    words += ["model.pretrained=false", "data.compile=true", "trainer.max_epochs=2", f"trainer.accelerator={device}"]
-    ready = [next(iter(inputs.load(*words).train_dataloader()))] * 30
-    for name in "resnet18", "resnet50":
-        contenders = {
-            "from files": epoch.whole_job([*words, f"model={name}"]),
-            "ready-made": epoch.bare_loop(timm.create_model(name), ready, device),
-        }
-        show(
-            f"{name} at 224 px, fed by {inputs.threads} cores",
-            race_reported(contenders, 1),
-            [("from files", "ready-made", 0.95)],
-        )
+        started, timer = time.monotonic(), threading.Timer(seconds, kill)
+        timer.start()
+        for line in process.stdout:
+            for file in sys.stdout, report:
+                print(line, end="", file=file, flush=True)
+        timer.cancel()
+    spent = time.monotonic() - started
+    return f"{'OUT OF TIME' if spent >= seconds else 'FAILED' if process.wait() else 'ran'} ({spent:.0f} s)"
 
 
 def main() -> int:
-    if not has_gpu():
+    started = time.monotonic()
+    parser = argparse.ArgumentParser("make gpu-check", epilog="Other options, such as --data, go to the benchmarks.")
+    parser.add_argument("--checks", default=",".join(CHECKS), help="by default %(default)s")
+    parser.add_argument("--minutes", type=float, default=9.5, help="for all of them together")
+    parser.add_argument("--report", type=Path, default=REPOSITORY / "outputs/gpu-check.txt")
+    args, for_benchmarks = parser.parse_known_args()
+    for name in set(args.checks.split(",")) - CHECKS.keys():
+        parser.error(f"there is no check '{name}'")
+    if not (find_spec("torch") and __import__("torch").cuda.is_available()):
         print("There is no CUDA GPU here (or no torch: run `make install`), so nothing was checked.")
         return 0
-    warnings.simplefilter("ignore")
     os.environ["HF_HUB_OFFLINE"] = "1"
-    with tempfile.TemporaryDirectory() as scratch:
-        if find_spec("cropmill") is None:  # a machine with the dependencies, and no `make install`
-            offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", f"--target={scratch}/site"]
-            subprocess.run([sys.executable, "-m", "pip", "install", *offline, REPOSITORY], check=True)
-            sys.path.append(f"{scratch}/site")
-            os.environ["PYTHONPATH"] = os.pathsep.join(sys.path[1:])
-        status = subprocess.run([sys.executable, "-m", "pytest", "-m", "gpu", "-q"], cwd=REPOSITORY).returncode
-        benchmarks(Path(scratch))
-    return status
+    outcomes = {}
+    with tempfile.TemporaryDirectory() as site, args.report.open("w", encoding="utf-8") as report:
+        install(Path(site))
+        for name in args.checks.split(","):
+            (words, limit), left = CHECKS[name], 60 * args.minutes - (time.monotonic() - started)
+            more = [f"--threads={os.cpu_count()}", *for_benchmarks] if words.startswith("benchmarks") else []
+            outcomes[name] = check([*words.split(), *more], min(limit, left), report) if left > 10 else "NOT REACHED"
+            print(f"== {name}: {outcomes[name]}\n", file=report, flush=True)
+    print(*(f"{name}: {outcome}" for name, outcome in outcomes.items()), f"It is all in {args.report}.", sep="\n")
+    return int(not all(outcome.startswith("ran") for outcome in outcomes.values()))
 
 
 if __name__ == "__main__":

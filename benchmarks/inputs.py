@@ -40,6 +40,7 @@ class Inputs:
     own_photos: Path | None
     threads: int
     only: str = ""
+    epochs: int | None = None
 
     def load(self, *overrides: str, device: str = "cpu") -> ImageData:
         common = ["model.pretrained=false", "data.val_fraction=0", f"data.threads={self.threads}", "data.cache=none"]

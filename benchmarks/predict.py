@@ -1,10 +1,9 @@
 """`cropmill predict` against a plain timm script, with start-up included, and its memory on ten times the photos."""
 
 import csv
-from pathlib import Path
 
 from benchmarks.inputs import Inputs
-from benchmarks.timing import run_python, show
+from benchmarks.timing import PEERS, run_python, show
 from cropmill.console import say
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.training.devices import native_precision
@@ -20,7 +19,7 @@ def run(inputs: Inputs) -> None:
     )
     predict = ["-m", "cropmill", "predict", "model=resnet18", "model.pretrained=true", "trainer.accelerator=cpu"]
     commands = {
-        "timm script": [Path(__file__).with_name("plain_predict.py"), root, theirs, inputs.threads],
+        "timm script": [PEERS / "timm_predict.py", root, theirs, inputs.threads],
         "float32": [*predict, f"input={root}", f"output={ours}"],
     }
     targets = [("float32", "timm script", 1.4)]

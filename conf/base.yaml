@@ -8,7 +8,7 @@ data:
   root: ${oc.env:CROPMILL_DATA,data}
   mirror: null              # a URL that serves the dataset's files, in place of the official host
   batch_size: 128           # one forward pass, over all devices
-  eval_batch_size: null     # follows batch_size
+  eval_batch_size: null     # batch_size, or on a GPU up to 8 times that for small images
   image_size: null          # a number or [h,w]; the images' own size, or 224 for photos
   eval_size: null           # follows image_size
   start_size: null          # progressive resizing: train at this size first,
@@ -71,6 +71,7 @@ model:
   small_stem: null          # keep the resolution in the first layers; by default from scratch, up to 64 px
   drop_path: 0              # stochastic depth, at the last block
   compile: null             # torch.compile; by default for long runs on a GPU
+  cuda_graph: null          # replay the network's forward and backward pass; by default where that is safe and repays
   init_from: null           # a run folder or checkpoint to start from; other classes get a new head
   freeze: false             # train the head alone
   unfreeze: 0               # thaw the stages from the head down, over this share of the steps

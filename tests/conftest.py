@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import helpers
 import pytest
@@ -73,3 +74,12 @@ def quick(cli, monkeypatch):
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what a job puts there is undone
     monkeypatch.setattr("cropmill.commands.sweep.supervise", supervise)
     return cli
+
+
+@pytest.fixture
+def watchers(tmp_path, monkeypatch):
+    """The callbacks in devices/watchers.py can be named. Lightning leaves `deterministic` on, so that is undone."""
+    shutil.copy(helpers.REPOSITORY / "tests/devices/watchers.py", tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    torch.use_deterministic_algorithms(False)

@@ -34,6 +34,8 @@ TINY = (
     "trainer.accelerator=cpu",
 )  # fmt: skip
 
+PRESETS = sorted(path.stem for path in (REPOSITORY / "conf/aug").glob("*.yaml"))
+
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 

@@ -6,7 +6,7 @@ from importlib.resources import files
 import numpy as np
 import pytest
 import torch
-from helpers import as_tensor, epoch, load, load_folder, loader_of, picture, pictures
+from helpers import PRESETS, as_tensor, epoch, load, load_folder, loader_of, picture, pictures
 from PIL import Image
 from torchvision import transforms
 
@@ -20,9 +20,7 @@ from cropmill.data import Files, Split
 from cropmill.data.dataset import Dataset
 from cropmill.training.datamodule import ImageData
 
-PRESETS, DATASETS = (
-    sorted(f.name.removesuffix(".yaml") for f in (files("cropmill.conf") / g).iterdir()) for g in ("aug", "data")
-)
+DATASETS = sorted(file.name.removesuffix(".yaml") for file in (files("cropmill.conf") / "data").iterdir())
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 import yaml
-from helpers import REPOSITORY, epoch, load, needs_gpu, result_of, run, weights_of
+from helpers import REPOSITORY, epoch, load, result_of, run, weights_of
 
 import cropmill
 
@@ -125,28 +125,3 @@ def test_the_learning_rate_finder(tmp_path):
     assert 1e-4 < result_of(tmp_path / "r")["suggested_lr"] < 1
     assert "optim.lr=" in printed
     assert "<polyline" in (tmp_path / "r/report.html").read_text()
-
-
-@pytest.mark.gpu
-@needs_gpu
-@pytest.mark.parametrize(
-    "choice",
-    [
-        "aug=trivialaugment data.compile=true model.compile=true",
-        "trainer.precision=16-mixed trainer.gradient_clip_val=1",
-        "trainer=fsdp",
-        "optim=muon optim.ema=0.9",
-    ],
-)
-def test_on_a_gpu(choice, tmp_path):
-    run(
-        "train",
-        "logger=csv",
-        "trainer.devices=auto",
-        *choice.split(),
-        "trainer.max_epochs=10",
-        "hydra.run.dir=r",
-        cwd=tmp_path,
-    )
-    run("train", "resume=r", "trainer.max_epochs=20", cwd=tmp_path)
-    assert result_of(tmp_path / "r")["test"]["top1"] > 0.9

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cropmill.augment.engine import upload
+from cropmill.augment.kernels.pixels import each
 from cropmill.augment.parse import parse_ops
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.pixel_policy import PixelPolicy
@@ -51,10 +53,10 @@ class Preprocessing:
         """A batch that was made for this model, at another's size and with its channels, mean and std."""
         ours, theirs = self.target.normalisation, other.target.normalisation
         if ours != theirs:
-            black, scale = (images.new_tensor(values)[:, None, None] for values in (ours.black, ours.scale))
-            rgb = ((images - black) / scale)[:, np.resize(ours.order, 3)]
-            mixing = images.new_tensor(theirs.change(np.eye(3) / 255))
-            images = torch.einsum("nchw,cd->ndhw", rgb, mixing) + images.new_tensor(theirs.black)[:, None, None]
+            numbers = ours.black, ours.scale, theirs.black, theirs.change(np.eye(3) / 255)
+            black, scale, their_black, mixing = (upload(own, images.device).to(images.dtype) for own in numbers)
+            rgb = ((images - each(black)) / each(scale))[:, upload(np.resize(ours.order, 3), images.device)]
+            images = torch.einsum("nchw,cd->ndhw", rgb, mixing) + each(their_black)
         if self.target.size != other.target.size:
             images = torch.nn.functional.interpolate(images, other.target.size, mode="bilinear", antialias=True)
         return images

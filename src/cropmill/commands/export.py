@@ -20,6 +20,7 @@ from cropmill.console import facts
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path, sync, writing
 from cropmill.launch.job import Job
+from cropmill.models.weights import load_weights
 from cropmill.runs.folder import shown
 from cropmill.runs.trained import Trained, build_model, files_of
 
@@ -159,5 +160,5 @@ def _to_safetensors(trained: Trained, path: Path, metadata: dict[str, str]) -> E
     state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
     path.write_bytes(save(state, metadata))
     network = build_model(trained.spec)
-    network.load_state_dict(load_file(path))
+    load_weights(network, load_file(path))
     return lambda images: network.eval()(images) / trained.spec.temperature

@@ -25,7 +25,8 @@ from cropmill.runs.folder import RunFolder, shown
 MAY_CHANGE = (
     *LENGTHS, "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.precision",
     "trainer.log_every_n_steps", "data.root", "data.mirror", "data.threads", "data.cache", "data.cache_share",
-    "data.compile", "data.eval_batch_size", "model.compile", "checkpoint.every_n_steps", "checkpoint.every_minutes",
+    "data.compile", "data.eval_batch_size", "model.compile", "model.cuda_graph", "trainer.strategy",
+    "checkpoint.every_n_steps", "checkpoint.every_minutes",
     "logger.", "sweep.", "search.trials", "pdb",
 )  # fmt: skip
 

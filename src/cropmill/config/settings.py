@@ -142,6 +142,7 @@ class ModelSettings:
     freeze: bool
     unfreeze: Probability
     options: dict[str, Any]  # arguments of the network
+    cuda_graph: bool | None = None
 
 
 @dataclass(frozen=True)

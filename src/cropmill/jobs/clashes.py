@@ -20,15 +20,6 @@ from cropmill.training.run import Run
 
 def refuse_clashes(job: Job, data: ImageData, step: int) -> None:
     settings = data.settings
-    optim, model = settings.optim, settings.model
-    needs_whole = {
-        "optim.ema": optim.ema,
-        "optim=muon": optim.name == "muon",
-        "model.freeze": model.freeze or model.unfreeze,
-        "trainer.gradient_clip_val": settings.trainer.gradient_clip_val,
-    }
-    for name in (name for name, used in needs_whole.items() if used and settings.trainer.strategy == "fsdp"):
-        raise UserError(f"{name} needs whole weights on each device. Set trainer.strategy=ddp.")
     monitor = settings.checkpoint.monitor
     if data.dataset.val is None and monitor.startswith("val") and monitor != "val/top1":
         raise UserError(

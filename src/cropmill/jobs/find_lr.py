@@ -30,7 +30,7 @@ def work(job: Job) -> None:
         settings, trainer=replace(settings.trainer, devices=1, num_nodes=1, max_epochs=None, max_steps=steps)
     )
     hardware = Hardware.choose(settings.trainer)
-    data, spec, network = start_afresh(job, settings, hardware.cores)
+    data, spec, network = start_afresh(job, settings, hardware)
     summary.introduce(data, spec, network, hardware)
     run = Run(data, job.folder, spec, State())
     trainer = hardware.trainer(

@@ -20,17 +20,20 @@ from cropmill.jobs.training_images import provenance_of, stored_provenance
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
 from cropmill.models.parts import head_of
+from cropmill.models.weights import load_weights
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
 from cropmill.training.datamodule import ImageData
+from cropmill.training.hardware import Hardware
 from cropmill.training.inputs import read_dataset
 
 SAMPLE_PIXELS = 5_000_000  # shown to a network that has a method `learn_from`
 
 
-def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, ModelSpec, nn.Module]:
+def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[ImageData, ModelSpec, nn.Module]:
     """With `model.init_from`, the job's `model` section becomes that of the donor."""
+    device, cores = hardware.accelerator, hardware.cores
     donor = settings.model.init_from and Trained.as_stored(
         settings.model.init_from, job.config["trust"], job.config_dir
     )
@@ -40,7 +43,7 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, M
         settings = _with_model_of(donor.spec, job, settings)
         seen = provenance_of(donor.spec, donor.path, job, settings.data, settings.data.threads or cores)
         data = ImageData.from_settings(
-            settings, cores=cores, expected=_expected_by(donor.spec.preprocessing), donor=seen
+            settings, device, cores, expected=_expected_by(donor.spec.preprocessing), donor=seen
         )
         if seen is None:
             unknown = (
@@ -48,7 +51,7 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, M
             )
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
-        data = ImageData.from_settings(settings, cores=cores)
+        data = ImageData.from_settings(settings, device, cores)
     if job.command == "train":
         refuse_idle_for_data(job, data)
     model = settings.model
@@ -82,10 +85,10 @@ def start_afresh(job: Job, settings: Settings, cores: int) -> tuple[ImageData, M
 
 
 def start_again(
-    settings: Settings, spec: ModelSpec, folder: RunFolder, cores: int
+    settings: Settings, spec: ModelSpec, folder: RunFolder, hardware: Hardware
 ) -> tuple[ImageData, ModelSpec, nn.Module]:
     """As the checkpoint has it, so nothing is downloaded, measured or drawn again."""
-    data, threads = settings.data, settings.data.threads or cores
+    data, threads = settings.data, settings.data.threads or hardware.cores
     if spec.images:
         source = read_dataset(data, threads, spec.preprocessing.pixels)
         dataset = Division(source, data.recipe.standard, threads).restored(stored_provenance(spec, folder))
@@ -99,7 +102,11 @@ def start_again(
     if not (data.image_size or data.eval_size):
         settings = replace(settings, data=replace(data, image_size=spec.preprocessing.target.size))
     spec = replace(spec, images=dataset.provenance.to_plain())
-    return ImageData(settings, dataset, spec.preprocessing, "cpu", threads), spec, spec.architecture.build()
+    return (
+        ImageData(settings, dataset, spec.preprocessing, hardware.accelerator, threads),
+        spec,
+        spec.architecture.build(),
+    )
 
 
 def _with_model_of(donor: ModelSpec, job: Job, settings: Settings) -> Settings:
@@ -139,7 +146,8 @@ def _with_weights_of(donor: Trained, network: nn.Module, keep_head: bool) -> nn.
         network.state_dict(),
         (donor.network.get_submodule("network") if donor.spec.module else donor.network).state_dict(),
     )
-    network.load_state_dict(
-        {key: own[key] if key in fresh or own[key].shape != value.shape else value for key, value in theirs.items()}
+    load_weights(
+        network,
+        {key: own[key] if key in fresh or own[key].shape != value.shape else value for key, value in theirs.items()},
     )
     return network

@@ -15,12 +15,14 @@ from cropmill.config.trust import findable, outside_modules, refuse_untrusted
 from cropmill.console import say
 from cropmill.files import write_text
 from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
+from cropmill.jobs.speed import compiles_model, has_own_code, speedups
 from cropmill.jobs.starting import start_afresh, start_again
 from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.record import updated_record
 from cropmill.launch.signals import on_stop
+from cropmill.models.weights import load_weights
 from cropmill.reports import summary
 from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
 from cropmill.runs import checkpoint
@@ -38,8 +40,6 @@ from cropmill.training.loggers.wandb import WandbRun, refuse_what_wandb_would
 from cropmill.training.module import Classifier
 from cropmill.training.optim import default_lr_of
 from cropmill.training.run import Run
-
-COMPILE_MODEL_FROM = 20_000  # steps on a GPU; on a CPU, compiling a model has only lost time
 
 
 def work(job: Job) -> None:
@@ -59,8 +59,9 @@ def work(job: Job) -> None:
     if configures_itself:
         callbacks["idle keys"] = RefuseIdleOptimKeys(job, run)
     scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
-    if _settle(job, run, hardware):
-        network.compile()
+    if faster := speedups(job, run, network, hardware):
+        callbacks["speedups"] = faster
+    _settle(job, run, hardware)
     history, wandb_id = _open_folder(job, run, hardware, point) if is_first_rank() else (None, "")
     logger = build_logger(job, run, wandb_id)
     _introduce(run, network, hardware, point)
@@ -70,12 +71,10 @@ def work(job: Job) -> None:
     succeeded = False
     try:
         loggers = [*filter(None, [logger]), MetricsFile(run, history)]
-        trainer = _trainer(run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
+        trainer = _trainer(job, run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
         with on_stop(agreeing.receive):
             if not run.is_done:
                 trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
-            if hardware.is_sharded(run.settings.trainer):  # the trained module's weights are in pieces
-                module = build_module(job, run, run.spec.architecture.build())
             _conclude(job, run, scoring, _test(trainer, module, run, scoring, point), logger)
         succeeded = True
     finally:
@@ -90,9 +89,9 @@ def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint 
         vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
         refuse_untrusted(code_named_by(point.spec), str(point.path), vouched_for, job.config_dir)
         with findable(code_named_by(point.spec), job.config_dir):
-            data, spec, network = start_again(settings, point.spec, job.folder, hardware.cores)
+            data, spec, network = start_again(settings, point.spec, job.folder, hardware)
     else:
-        data, spec, network = start_afresh(job, settings, hardware.cores)
+        data, spec, network = start_afresh(job, settings, hardware)
     run = Run(data, job.folder, spec, point.state if point else State())
     run.weights = point.weights if point else "raw"
     data.start = run.state.epoch, run.state.batch
@@ -101,16 +100,13 @@ def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint 
     return run, network
 
 
-def _settle(job: Job, run: Run, hardware: Hardware) -> bool:
+def _settle(job: Job, run: Run, hardware: Hardware) -> None:
     """Write the automatic choices into the config, so that other ranks and a resumed run keep them."""
     settings, config = run.settings, job.config
-    repays = hardware.accelerator == "cuda" and run.data.total_steps >= COMPILE_MODEL_FROM
-    compiles_model = repays if settings.model.compile is None else settings.model.compile
-    config["model"]["compile"], config["data"]["compile"] = compiles_model, run.data.compiles
+    config["model"]["compile"], config["data"]["compile"] = compiles_model(run, hardware), run.data.compiles
     config["optim"]["lr"], config["trainer"]["precision"] = settings.lr, hardware.precision
     if hardware.ranks > 1:
         os.environ.update(job.to_environment())
-    return compiles_model
 
 
 def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | None) -> tuple[History, str]:
@@ -144,12 +140,13 @@ def _introduce(run: Run, network: nn.Module, hardware: Hardware, point: ResumePo
 
 
 def _trainer(
-    run: Run, hardware: Hardware, module: Classifier, callbacks: list[Callback], loggers: list[Logger]
+    job: Job, run: Run, hardware: Hardware, module: Classifier, callbacks: list[Callback], loggers: list[Logger]
 ) -> Trainer:
     settings = run.settings.trainer
     return hardware.trainer(
         settings,
         [AtomicCheckpointIO()],
+        has_own_code(job),
         callbacks=callbacks,
         logger=loggers,
         default_root_dir=run.folder.path,
@@ -165,22 +162,17 @@ def _trainer(
 class _BestWeights(Callback):
     """Rank 0 reads them and hands them on, so that nodes need no shared disk."""
 
-    def __init__(self, path: Path | None, scoring: Scoring, is_sharded: bool) -> None:
-        self._path, self._scoring, self._is_sharded, self.weights = path, scoring, is_sharded, "raw"
-        self._state: dict[str, Any] = {}
+    def __init__(self, path: Path | None, scoring: Scoring) -> None:
+        self._path, self._scoring, self.weights = path, scoring, "raw"
 
-    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         found = None
         if trainer.is_global_zero and self._path:
             spec, stored = checkpoint.load(weights_file(self._path))
             found = checkpoint.scored_weights(stored), stored["weights"], spec.temperature
         if found := trainer.strategy.broadcast(found):
-            self._state, self.weights, self._scoring.temperature = found
-            pl_module.load_state_dict(self._state, strict=False)
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self._is_sharded:  # again, for what the module has made in its own `setup`
-            pl_module.load_state_dict(self._state, strict=False)
+            state, self.weights, self._scoring.temperature = found
+            load_weights(pl_module, state, strict=False)
 
 
 def _test(
@@ -195,7 +187,7 @@ def _test(
         path = run.folder.path if run.settings.callbacks.get("checkpointing") else None
         if point and dataset.val and not state.best:  # best.ckpt is lost, and no step was left that would save one
             path = point.path
-        best = _BestWeights(path, scoring, Hardware.is_sharded(run.settings.trainer))
+        best = _BestWeights(path, scoring)
         trainer.callbacks.insert(0, best)  # type: ignore[attr-defined]
         data.scored = [(split, data.preprocessing)]
         trainer.test(module, datamodule=data, verbose=False)

@@ -65,6 +65,12 @@ def explain(error: BaseException) -> str:
         return f"error: Lightning refuses this: {' '.join(str(error).split())}"
     if type(error).__name__ == "OutOfMemoryError":
         return "error: the GPU is out of memory. Halve data.batch_size, and double trainer.accumulate_grad_batches."
+    if "Duplicate GPU detected" in str(error):
+        return "error: several ranks were given the same GPU. Ask for one each, as with `srun --gpus-per-task 1`."
+    if "mixed torch.Tensor and DTensor" in str(error):
+        return (
+            "error: under FSDP, a network's weights are whole only while it is being called. Set trainer.strategy=ddp."
+        )
     if "Expected more than 1 value per channel" in str(error):
         return "error: batch norm needs at least 2 images on each device. Raise data.batch_size."
     if isinstance(error, RuntimeError) and "by peer" in str(error):

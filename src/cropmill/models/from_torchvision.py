@@ -9,6 +9,7 @@ from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
 from cropmill.models.build import PretrainedInput
 from cropmill.models.parts import first_conv, replace_module, shrink_stem
+from cropmill.models.weights import load_weights
 
 # Their weights expect pixels from -1 to 1, and their side heads would change what `forward` returns.
 INCEPTIONS = ("googlenet", "inception_v3")
@@ -69,7 +70,7 @@ def _load(network: nn.Module, name: str, weights: Any, stem: str) -> None:
         raise UserError(
             f"{name}'s weights '{key}' don't fit these images. Set data.image_size={weights.transforms().crop_size[0]}."
         )
-    network.load_state_dict({key: own[key] if key in misfits else trained[key] for key in own})
+    load_weights(network, {key: own[key] if key in misfits else trained[key] for key in own})
 
 
 def _expected_input(name: str) -> PretrainedInput:

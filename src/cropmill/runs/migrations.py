@@ -32,6 +32,7 @@ def config_from_format_1(config: Plain) -> Plain:
     parts = {name: base[name] for name in ("pdb", "module", "loss", "scheduler", "metrics", "callbacks")}
     sections = {name: {"_target_": None} | config[name] for name in ("optim", "logger")}
     monitor = {"checkpoint": {"monitor": "val/top1", "mode": None} | config["checkpoint"]}
+    sections["model"] = {"cuda_graph": None} | config["model"]
     return parts | config | sections | monitor | {"data": data_from_format_1(config["data"])}
 
 

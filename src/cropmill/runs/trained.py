@@ -26,6 +26,7 @@ from cropmill.files import given_path
 from cropmill.models.build import Architecture, expected_input, logits_in
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
+from cropmill.models.weights import load_weights
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
@@ -129,7 +130,7 @@ class Trained:
             network = build_model(spec)
             spec.preprocessing.pipeline()  # imports any ops of the user's while they can be found
         try:
-            network.load_state_dict(state)
+            load_weights(network, state)
         except RuntimeError as error:
             raise UserError(
                 f"the weights in {path} don't fit {spec.architecture.name} as it is now: "

@@ -21,7 +21,6 @@ from cropmill.training.callbacks.stopping import Agreeing, Leaving
 from cropmill.training.loggers.wandb import WandbRun
 from cropmill.training.losses import criterion_for
 from cropmill.training.module import Classifier
-from cropmill.training.optim import groups_of
 from cropmill.training.run import Run
 
 RESHAPING = {
@@ -57,8 +56,6 @@ def build_module(job: Job, run: Run, network: nn.Module) -> Classifier:
         key = "gradient_clip_val" if trainer.gradient_clip_val else "accumulate_grad_batches"
         raise UserError(f"trainer.{key} can't apply to a module that optimises manually. Do that in its training_step.")
     module.run = run
-    if settings.trainer.strategy == "fsdp":  # which flattens the weights, so that they then look like biases
-        run.groups = groups_of(module, settings)
     return module
 
 

@@ -23,8 +23,9 @@ from cropmill.errors import UserError
 from cropmill.models.build import PretrainedInput, expected_input
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
-# Compiling takes 5 to 30 s, and saves 3 to 50 ns a pixel on a CPU.
-COMPILE_FROM = 10**9  # pixels in the whole job
+# Compiling takes 5 to 30 s. It saves 3 to 50 ns a pixel on a CPU, and a hundredth of that on a GPU.
+COMPILE_FROM = {"cpu": 10**9, "cuda": 10**11}  # pixels in the whole job
+GPU_EVAL_PIXELS = 1 << 20  # in a batch, at least: with fewer, the GPU waits for its kernels to be launched
 SIZE_STEPS = 4  # progressive resizing passes through at most this many smaller sizes
 
 
@@ -119,7 +120,7 @@ class ImageData(LightningDataModule):
         samples = self.epochs * min(
             self.batches_per_epoch * data.batch_size, len(self.train_split) * self.settings.aug.views
         )
-        return samples * math.prod(self.train_pipeline().size) >= COMPILE_FROM
+        return samples * math.prod(self.train_pipeline().size) >= COMPILE_FROM.get(self.device.type, math.inf)
 
     def size_in(self, epoch: int) -> tuple[int, int]:
         """The training size. With `data.start_size` it grows in a few equal steps, and is full in the last epoch."""
@@ -204,10 +205,12 @@ class ImageData(LightningDataModule):
         return seconds
 
     def _eval_loader(self, split: Split, preprocessing: Preprocessing, cache: bool = False) -> Loader:
-        data = self.settings.data
+        data, pipeline = self.settings.data, preprocessing.pipeline(split.image_size, split.channels)
         device, rank, ranks = self._place()
-        order = Order(split, data.eval_batch_size or data.batch_size, train=False, rank=rank, ranks=ranks)
-        pipeline = preprocessing.pipeline(split.image_size, split.channels)
+        busy = (
+            0 if device.type == "cpu" else min(ranks * GPU_EVAL_PIXELS // math.prod(pipeline.size), 8 * data.batch_size)
+        )
+        order = Order(split, data.eval_batch_size or max(data.batch_size, busy), train=False, rank=rank, ranks=ranks)
         return Loader(order, pipeline, device=device, threads=self.threads, compiles=self.compiles, cache=cache)
 
     def train_order(self, rank: int = 0, ranks: int = 1) -> Order:
@@ -252,7 +255,7 @@ class ImageData(LightningDataModule):
                     compiles=self.compiles,
                     cache=cache,
                     dtype=self.settings.aug.dtype,
-                    pipeline_in=self.train_pipeline,
+                    pipeline_in=self.train_pipeline if self.settings.data.start_size else None,
                 )
             self._loaders[name, device, ranks] = loader
         return self._loaders[name, device, ranks]

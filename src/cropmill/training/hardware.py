@@ -5,15 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
-from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
-from pytorch_lightning.strategies import DDPStrategy, FSDPStrategy
-from torch.distributed.fsdp.wrap import size_based_auto_wrap_policy
 
 from cropmill.arguments import refuse_unknown
 from cropmill.config.settings import TrainerSettings
@@ -21,8 +17,8 @@ from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.launch.cluster import outside_launch
 from cropmill.training.devices import best_accelerator, keep_freed_memory, native_precision
-
-SHARD_FROM = 1_000_000  # weights; FSDP gathers one such unit at a time
+from cropmill.training.environment import cluster_environment
+from cropmill.training.strategies import Replicated, Sharded, SyncNorms
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,7 @@ class Hardware:
     devices: int | list[int]
     nodes: int
     precision: str
+    is_own_gpu: bool = False  # srun has given each task a GPU, and it sees no other
 
     @classmethod
     def choose(cls, trainer: TrainerSettings) -> "Hardware":
@@ -38,10 +35,11 @@ class Hardware:
         gpus = torch.cuda.device_count() if accelerator == "cuda" else int(torch.backends.mps.is_available())
         devices, nodes = trainer.devices, trainer.num_nodes
         if launch := outside_launch():
-            devices, nodes = launch.per_node, launch.nodes
+            devices, nodes = launch.on_node, launch.nodes
         elif isinstance(devices, str) or devices == -1:
             devices = 1 if accelerator == "cpu" else max(gpus, 1)
-        needed = devices if isinstance(devices, int) else max(devices, default=0) + 1
+        is_own_gpu = bool(launch and launch.by == "srun" and accelerator == "cuda" and gpus == 1)
+        needed = 1 if is_own_gpu else devices if isinstance(devices, int) else max(devices, default=0) + 1
         if trainer.accelerator == "auto" and accelerator == "mps" and needed * nodes > 1:
             accelerator = "cpu"
         if accelerator == "cpu" and isinstance(devices, list):
@@ -52,15 +50,17 @@ class Hardware:
             raise UserError(
                 f"trainer.devices={devices} needs {needed} GPU(s), but {gpus} can be seen. "
                 "Use fewer, or set trainer.accelerator=cpu."
+                if not launch
+                else f"{launch.by} has started {needed} ranks on this node, but {gpus} GPU(s) can be seen. "
+                "Start one rank for each GPU, or set trainer.accelerator=cpu."
             )
-        if accelerator != "cuda" and (trainer.sync_batchnorm or trainer.strategy == "fsdp"):
-            key, value = ("sync_batchnorm", "false") if trainer.sync_batchnorm else ("strategy", "ddp")
-            raise UserError(
-                f"trainer.{key}={str(getattr(trainer, key)).lower()} needs GPUs. Set trainer.{key}={value}."
-            )
+        if accelerator != "cuda" and trainer.sync_batchnorm:
+            raise UserError("trainer.sync_batchnorm=true needs CUDA GPUs. Set trainer.sync_batchnorm=false.")
+        if accelerator == "mps" and trainer.strategy == "fsdp":
+            raise UserError("trainer.strategy=fsdp doesn't run on MPS. Set trainer.strategy=ddp.")
         if accelerator == "cpu" and trainer.precision == "16-mixed":
             raise UserError("trainer.precision=16-mixed needs a GPU. Use bf16-mixed or 32-true.")
-        return cls(accelerator, devices, nodes, trainer.precision or native_precision(accelerator))
+        return cls(accelerator, devices, nodes, trainer.precision or native_precision(accelerator), is_own_gpu)
 
     @property
     def per_node(self) -> int:
@@ -68,19 +68,16 @@ class Hardware:
 
     @property
     def ranks(self) -> int:
-        return self.per_node * self.nodes
+        return launch.ranks if (launch := outside_launch()) else self.per_node * self.nodes
 
     @property
     def cores(self) -> int:
-        """This rank's share of the machine."""
-        launch = outside_launch()
-        if launch and launch.by == "srun" and "SLURM_CPUS_PER_TASK" in os.environ:
-            return min(int(os.environ["SLURM_CPUS_PER_TASK"]), usable_cores())
-        return max(usable_cores() // self.per_node, 1)
-
-    @staticmethod
-    def is_sharded(trainer: TrainerSettings) -> bool:
-        return trainer.strategy == "fsdp"
+        """This rank's share of the machine. srun may have bound it to that share already."""
+        launch, env, usable = outside_launch(), os.environ, usable_cores()
+        if not (launch and launch.by == "srun"):
+            return max(usable // self.per_node, 1)
+        allotted = int(env.get("SLURM_CPUS_ON_NODE") or os.cpu_count() or usable) // self.per_node
+        return max(min(int(env.get("SLURM_CPUS_PER_TASK", allotted)), usable), 1)
 
     def take(self) -> None:
         """Set this process up for its share of the machine."""
@@ -94,7 +91,9 @@ class Hardware:
         nodes = f" on {self.nodes} nodes" if self.nodes > 1 else ""
         return f"{count}{kind}{nodes}, {self.precision}, {self.cores} core(s){' each' if count else ''}"
 
-    def trainer(self, settings: TrainerSettings, plugins: Sequence[Any] = (), **arguments: Any) -> Trainer:
+    def trainer(
+        self, settings: TrainerSettings, plugins: Sequence[Any] = (), has_own_code: bool = True, **arguments: Any
+    ) -> Trainer:
         """A Trainer that prints, logs and saves nothing by itself."""
         refuse_unknown(settings.options, inspect.signature(Trainer).parameters, "trainer")
 
@@ -103,12 +102,11 @@ class Hardware:
 
         ours: dict[str, Any] = {
             "accelerator": self.accelerator,
-            "devices": self.devices,
+            "devices": 1 if self.is_own_gpu else self.devices,
             "num_nodes": self.nodes,
             "precision": self.precision,
-            "strategy": self._strategy(settings.strategy),
-            "plugins": [_environment(), *plugins],
-            "sync_batchnorm": settings.sync_batchnorm,
+            "strategy": self._strategy(settings.strategy, has_own_code),
+            "plugins": [cluster_environment(), *plugins, *([SyncNorms()] if settings.sync_batchnorm else [])],
             "logger": False,
             "enable_checkpointing": has(Checkpoint),
             "enable_progress_bar": has(ProgressBar),
@@ -128,23 +126,16 @@ class Hardware:
         trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
         return trainer
 
-    def _strategy(self, name: str) -> Any:
-        if name == "fsdp":
-            os.environ["FSDP_USE_FULL_PREC_IN_EVAL"] = "1"  # test figures are in float32
-            return FSDPStrategy(auto_wrap_policy=partial(size_based_auto_wrap_policy, min_num_params=SHARD_FROM))
-        if self.ranks == 1:
+    def _strategy(self, name: str, has_own_code: bool) -> Any:
+        if self.ranks == 1 and name != "fsdp":
             return "auto"
         if self.nodes == 1 and sys.platform == "linux":
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # or it would look up the host name, and listen there
-        return DDPStrategy(gradient_as_bucket_view=True, find_unused_parameters="unused" in name)
-
-
-def _environment() -> Any:
-    """Lightning would take any SLURM variable to mean that srun has started every rank."""
-    match outside_launch():
-        case None:
-            return LightningEnvironment()
-        case launch if launch.by == "torchrun":
-            return TorchElasticEnvironment()
-        case _:
-            return SLURMEnvironment(auto_requeue=False)
+        options: dict[str, Any] = (
+            {"parallel_devices": [torch.device("cuda", 0)] * self.per_node} if self.is_own_gpu else {}
+        )
+        if name == "fsdp":
+            return Sharded(has_own_code, **options)
+        return Replicated(
+            has_own_code, gradient_as_bucket_view=True, find_unused_parameters="unused" in name, **options
+        )

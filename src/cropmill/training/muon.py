@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cropmill.config.settings import MuonSettings
+from cropmill.models.weights import is_sharded, laid_out_like, own_shard, whole
 
 QUINTIC = 3.4445, -4.7750, 2.0315  # chosen for a steep slope at 0, and not for exact convergence
 
@@ -51,9 +52,10 @@ class Muon(torch.optim.SGD):
         if not state:
             state["velocity"] = torch.zeros_like(gradient)
         velocity = state["velocity"].mul_(self.muon.momentum).add_(gradient)
-        matrix = gradient.add(velocity, alpha=self.muon.momentum).to(self.dtype).flatten(1)
-        gradient.copy_(orthogonalised(matrix, self.muon.steps).reshape(gradient.shape))
+        matrix = whole(gradient.add(velocity, alpha=self.muon.momentum)).to(self.dtype).flatten(1)
+        update = orthogonalised(matrix, self.muon.steps).reshape(gradient.shape)
+        gradient.copy_(laid_out_like(gradient, update) if is_sharded(gradient) else update)
         if self.muon.renormalize:
-            weight.mul_(len(weight) ** 0.5 / weight.norm())
+            own_shard(weight).mul_(len(weight) ** 0.5 / whole(weight).norm())
         else:
             gradient.mul_(max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5)

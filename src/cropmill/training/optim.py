@@ -8,9 +8,10 @@ import torch
 from torch import nn
 
 from cropmill.arguments import build, locate, parameters_of
-from cropmill.config.settings import OptimSettings, Settings
+from cropmill.config.settings import OptimSettings
 from cropmill.errors import UserError
 from cropmill.models.parts import stage_numbers
+from cropmill.models.weights import is_sharded, laid_out_like
 from cropmill.training.muon import Muon
 
 if TYPE_CHECKING:
@@ -69,18 +70,29 @@ def build_optimiser(
     fused = not clipped or precision == "32-true"
     if optim.name == "adamw":
         return torch.optim.AdamW(groups, betas=optim.betas, fused=fused, foreach=not fused)
+    fused = fused and not is_sharded(groups[0]["params"][0])  # DTensor has no fused SGD
     return torch.optim.SGD(groups, momentum=optim.momentum, nesterov=nesterov, fused=fused, foreach=not fused)
 
 
-def groups_of(module: "Classifier", settings: Settings) -> list[dict[str, Any]]:
-    by_stage = settings.optim.layer_decay < 1 or settings.model.unfreeze > 0
-    return parameter_groups(module.network, settings.optim, settings.lr, by_stage, module.parameters())
+def ready_state(optimiser: torch.optim.Optimizer, precision: str) -> None:
+    """Fused kernels check nothing. They walk a parameter and its state in storage order, whatever a checkpoint's was.
+    And if float16's scaler skips SGD's first step, its momentum is left as the memory happened to be."""
+    for group in optimiser.param_groups:
+        may_skip = (
+            precision == "16-mixed" and group.get("fused") and group.get("momentum") and not group.get("dampening")
+        )
+        for parameter in group["params"]:
+            if may_skip and optimiser.state[parameter].get("momentum_buffer") is None:
+                optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+            state = optimiser.state.get(parameter, {})
+            state.update({key: laid_out_like(parameter, value) for key, value in state.items()})
 
 
 def optimisation_for(module: "Classifier", run: "Run") -> Any:
     """What `configure_optimizers` returns."""
     settings, trainer, run.made_optimiser = run.settings, module.trainer, True
-    groups = [dict(group) for group in run.groups or groups_of(module, settings)]
+    by_stage = settings.optim.layer_decay < 1 or settings.model.unfreeze > 0
+    groups = parameter_groups(module.network, settings.optim, settings.lr, by_stage, module.parameters())
     optimiser = build_optimiser(
         groups, settings.optim, str(trainer.precision), bool(settings.trainer.gradient_clip_val)
     )

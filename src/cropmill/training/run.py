@@ -23,7 +23,6 @@ class Run:
     def __init__(self, data: ImageData, folder: RunFolder, spec: ModelSpec, state: State) -> None:
         self.data, self.settings, self.folder, self.spec, self.state = data, data.settings, folder, spec, state
         self.figures = Figures()
-        self.groups: list[dict[str, Any]] | None = None  # of parameters, where they must be made before wrapping
         self.made_optimiser = False  # from the config, and not by the module itself
         self.just_ended: Literal["step", "epoch"] | None = None  # set between steps
         self.batch_size = 1  # of the batch at hand, on this rank

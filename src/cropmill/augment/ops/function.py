@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cropmill.augment.engine import upload
 from cropmill.augment.kernels.pixels import each
 from cropmill.augment.plan import Plan
 from cropmill.augment.random import Draw, NoDraw
@@ -38,7 +39,7 @@ class Function:
         normalisation = plan.target.normalisation
 
         def kernel(images: Tensor, uniform: Tensor) -> Tensor:
-            black, span = (each(images.new_tensor(v)) for v in (normalisation.black, 255 * normalisation.scale))
+            black, span = (each(upload(v, images.device)) for v in (normalisation.black, 255 * normalisation.scale))
             unit = ((images - black) / span)[:, normalisation.order]
             result = self._call(unit, uniform, wants_uniform, is_random)
             return result[:, normalisation.order] * span + black

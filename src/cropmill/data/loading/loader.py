@@ -78,7 +78,7 @@ class Loader:
         """`pipeline_in` gives each epoch's pipeline, where that changes."""
         on_device = lives_on_device(order, pipeline)
         self.order, self.pipeline = order, pipeline
-        self.engine = Engine(device, compiles, beside_threads=not on_device)
+        self.engine = Engine(device, compiles, beside_threads=not on_device, sizes_vary=pipeline_in is not None)
         self.epoch = 0
         self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
         self._given = 0  # batches of the pass that is under way
@@ -151,7 +151,7 @@ class Loader:
         views = 0 if self.order.batch_size % self.order.views else self.order.views
         with one_core() if isinstance(self._feed, PhotoFeed) else nullcontext():
             images = executor.floats(executor.run(plan.steps, words) if len(words) else words)
-            labels, indices = self.engine.upload(split.labels[block.rows]), self.engine.upload(block.rows)
+            labels, indices = self.engine.upload_together([split.labels[block.rows], block.rows])
             edges = list(accumulate(block.batch_sizes, initial=0))
             if plan.mix:
                 # A partner is in the same batch, and is never another view of the same image.

@@ -7,6 +7,7 @@ import torch
 from pytorch_lightning import LightningModule, Trainer
 
 from cropmill.errors import UserError
+from cropmill.models.weights import own_shard
 from cropmill.training.callbacks.position import BetweenSteps
 from cropmill.training.run import Run
 
@@ -33,7 +34,8 @@ class DivergenceGuard(BetweenSteps):
             raise self._diverged(trainer, f"the weights have become NaN by step {self.run.state.step}")
 
     def _weights_are_nan(self, module: LightningModule) -> bool:
-        tensors = [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point() and t.numel()]
+        shards = map(own_shard, (*module.parameters(), *module.buffers()))
+        tensors = [t for t in shards if t.is_floating_point() and t.numel()]
         with torch.no_grad():
             own = bool(tensors) and bool(
                 torch.stack([norm.float() for norm in torch._foreach_norm(tensors, 1)]).isnan().any()

@@ -10,8 +10,13 @@ from torch import Tensor, nn
 from cropmill.training.run import Run
 
 
-def _tensors(network: nn.Module, floats: bool) -> list[Tensor]:
-    return [t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point() == floats]
+def _by_kind(network: nn.Module) -> list[list[Tensor]]:
+    """Parameters, which may be sharded, then the buffers that are averaged, and then those that count."""
+    buffers = list(network.buffers())
+    return [
+        list(network.parameters()),
+        *([t for t in buffers if t.is_floating_point() == kind] for kind in (True, False)),
+    ]
 
 
 class _Average(nn.Module):
@@ -38,16 +43,15 @@ class MovingAverage(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         if self._decay:
-            self._pairs = [
-                (_tensors(pl_module.ema.network, kind), _tensors(pl_module.network, kind)) for kind in (True, False)
-            ]
+            self._pairs = list(zip(_by_kind(pl_module.ema.network), _by_kind(pl_module.network), strict=True))
 
     @torch.no_grad()
     def on_train_batch_end(self, *_: Any) -> None:
         """The decay warms up as in TensorFlow, so that the random first weights are soon forgotten."""
         if self._decay and self.run.has_stepped and self.run.state.step % self._every == 0:
-            updates, (floats, counters) = self.run.state.step // self._every, self._pairs
-            torch._foreach_lerp_(*floats, 1 - min(self._decay, (1 + updates) / (10 + updates)))
+            updates, (*floats, counters) = self.run.state.step // self._every, self._pairs
+            for averages, current in filter(all, floats):
+                torch._foreach_lerp_(averages, current, 1 - min(self._decay, (1 + updates) / (10 + updates)))
             if counters[0]:
                 torch._foreach_copy_(*counters)
 

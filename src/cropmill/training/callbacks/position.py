@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from cropmill.training.optim import ready_state
 from cropmill.training.run import Run
 
 
@@ -39,6 +40,8 @@ class Position(Callback):
         self._ended: Any = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for optimiser in trainer.optimizers:
+            ready_state(optimiser, str(trainer.precision))
         self.run.start_clock()
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
