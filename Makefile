@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install run test test-newest test-oldest lock lint bench gpu-check gpu-wheels gallery
+.PHONY: install run test test-newest test-oldest test-slurm test-models lock lint bench gpu-check gpu-wheels gallery
 
 install: .venv/.installed
 
@@ -24,6 +24,13 @@ test-newest test-oldest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/$@
 	$(BIN)/uv pip install --quiet --python build/$@ --upgrade --resolution $(RESOLUTION) --editable ".[dev]"
 	build/$@/bin/python $(PYTEST)
+
+# As root, with Debian's slurm-wlm, munge and iproute2. In its own namespace, SLURM listens on a loopback of its own.
+test-slurm: install
+	OWN_NAMESPACE=1 unshare --net --uts $(BIN)/python -m pytest -m slurm $(ARGS)
+
+test-models: install
+	ALL_MODELS=1 $(BIN)/python -m pytest --numprocesses 2 -m zoo $(ARGS)
 
 # Keeps the pinned versions that still fit. ARGS=--upgrade moves them all to the newest.
 lock: install
