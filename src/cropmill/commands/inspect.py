@@ -11,12 +11,12 @@ from cropmill.config.trust import findable
 from cropmill.console import complain, facts, say, table
 from cropmill.data.dataset import Dataset
 from cropmill.data.survey import Survey, survey
-from cropmill.data.threads import usable_cores
 from cropmill.files import claim_outputs, given_path
 from cropmill.launch.job import Job
 from cropmill.reports.pictures import thumbnail
 from cropmill.reports.render import write_page
 from cropmill.runs.folder import shown
+from cropmill.system import usable_cores
 from cropmill.training.inputs import files_read, listed_dataset, source_of, with_policy
 
 IN_TERMINAL, PICTURED, CLASS_PICTURES = 20, 100, 1200

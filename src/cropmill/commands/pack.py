@@ -16,10 +16,10 @@ from cropmill.config.trust import findable
 from cropmill.console import say
 from cropmill.data.pack.writing import write_pack
 from cropmill.data.splitting.division import thinned
-from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path, write_text
 from cropmill.launch.job import Job
+from cropmill.system import usable_cores
 from cropmill.training.inputs import read_dataset
 
 PACK_FILES = re.compile(r"pack\.json|skipped\.txt|(train|val|test)-\w+\.arrow")

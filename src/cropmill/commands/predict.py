@@ -25,7 +25,6 @@ from cropmill.data.sources.listing import Walk
 from cropmill.data.sources.split_names import split_called
 from cropmill.data.sources.table import Column, read_columns, read_text
 from cropmill.data.split import Split
-from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path
 from cropmill.jobs.scoring import scoring_batch_size, trained_for
@@ -34,7 +33,8 @@ from cropmill.models.parts import head_of
 from cropmill.reports.predictions import embedding_file, prediction, prediction_file
 from cropmill.runs.folder import shown
 from cropmill.runs.trained import Trained, files_of
-from cropmill.training.devices import best_accelerator, keep_freed_memory
+from cropmill.system import keep_freed_memory, usable_cores
+from cropmill.training.devices import best_accelerator
 from cropmill.training.views import logits_of
 
 

@@ -20,13 +20,13 @@ from cropmill.data.dataset import Dataset
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
 from cropmill.data.splitting.holdout import shuffled_by_class
-from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.files import atomically, claim_outputs, given_path
 from cropmill.launch.job import Job
 from cropmill.reports.pictures import as_pictures, thumbnail
 from cropmill.reports.sheet import Section, contact_sheet
 from cropmill.runs.folder import shown
+from cropmill.system import usable_cores
 from cropmill.training.datamodule import ImageData
 from cropmill.training.inputs import files_read, read_dataset
 

@@ -27,6 +27,7 @@ from cropmill.launch.job import Job
 from cropmill.launch.supervisor import Worker
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.history import monitored, read_history
+from cropmill.system import send_signal
 
 STUDY = "study.log"
 RANDOM_TRIALS = 5  # before the sampler and the pruner have anything to go by
@@ -174,7 +175,7 @@ class Search:
     def _watch(self, worker: Worker) -> None:
         if not worker.pruned and self._report(worker.job) and self._trials[worker.job.path].should_prune():
             worker.pruned = True
-            worker.process.send_signal(signal.SIGTERM)
+            send_signal(worker.process, signal.SIGTERM)
 
     def _ended(self, worker: Worker) -> None:
         """An interrupted trial stays open, and is resumed with the search."""

@@ -11,7 +11,6 @@ from cropmill.augment.preprocessing import Preprocessing
 from cropmill.config.settings import ModelSettings, Settings, section
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
-from cropmill.data.splitting.division import Division
 from cropmill.errors import UserError
 from cropmill.files import without_passwords
 from cropmill.jobs.clashes import refuse_idle_for_data
@@ -26,7 +25,7 @@ from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
-from cropmill.training.inputs import read_dataset
+from cropmill.training.inputs import division_of
 
 SAMPLE_PIXELS = 5_000_000  # shown to a network that has a method `learn_from`
 
@@ -90,8 +89,7 @@ def start_again(
     """As the checkpoint has it, so nothing is downloaded, measured or drawn again."""
     data, threads = settings.data, settings.data.threads or hardware.cores
     if spec.images:
-        source = read_dataset(data, threads, spec.preprocessing.pixels)
-        dataset = Division(source, data.recipe.standard, threads).restored(stored_provenance(spec, folder))
+        dataset = division_of(data, threads, spec.preprocessing.pixels).restored(stored_provenance(spec, folder))
     else:
         dataset = recovered(division_for(spec, data, threads), spec, data, folder.read("run.json"), grown=False)
     if dataset is None or dataset.provenance is None:

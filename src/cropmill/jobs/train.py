@@ -21,6 +21,7 @@ from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.record import updated_record
+from cropmill.launch.sharing import share_nothing
 from cropmill.launch.signals import on_stop
 from cropmill.models.weights import load_weights
 from cropmill.reports import summary
@@ -48,6 +49,8 @@ def work(job: Job) -> None:
     settings = Settings.of(job.config)
     hardware = Hardware.choose(settings.trainer)
     hardware.take()
+    if hardware.ranks == 1 and not job.sweep:
+        share_nothing()
     refuse_what_wandb_would(settings.logger)
     point = resume_point(job.folder)
     run, network = _start(job, settings, hardware, point)

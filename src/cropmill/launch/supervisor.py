@@ -17,8 +17,10 @@ from cropmill.errors import UserError
 from cropmill.files import writing
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
+from cropmill.launch.sharing import shared_folder
 from cropmill.launch.signals import STOPS, on_stop
 from cropmill.runs.folder import RunFolder
+from cropmill.system import KILL, send_signal, signal_behind
 
 POLL = 0.1  # seconds
 
@@ -75,13 +77,13 @@ class Worker:
 
     def _record_end(self, code: int) -> None:
         folder = self.job.folder
-        number = -code if code < 0 else code - 128
+        number = signal_behind(code)
         if folder.error.exists() and folder.error.stat().st_size:
             status, message = "failed", folder.error.read_text("utf-8").strip()
         elif self.pruned or number in STOPS:
             status, message = "pruned" if self.pruned else "interrupted", ""
         else:
-            how = "was killed, perhaps for lack of memory" if number == signal.SIGKILL else f"ended with status {code}"
+            how = "was killed, perhaps for lack of memory" if number == KILL else f"ended with status {code}"
             status, message = "failed", f"error: the job {how}. See {folder.shown}/log.txt."
         if message:
             complain(message)
@@ -128,9 +130,9 @@ def supervise(
     def pass_on(number: int) -> None:
         received.append(number)
         for worker in running:
-            worker.process.send_signal(signal.SIGKILL if received.count(signal.SIGINT) > 1 else number)
+            send_signal(worker.process, KILL if received.count(signal.SIGINT) > 1 else number)
 
-    with on_stop(pass_on) as displaced:
+    with on_stop(pass_on) as displaced, shared_folder():
         try:
             while True:
                 while len(running) < parallel and not received and (job := next(waiting, None)):

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from types import ModuleType
 
+import psutil
+
 from cropmill.config.trust import findable
 from cropmill.errors import UserError, about_the_disk
 from cropmill.launch.cluster import is_first_rank, outside_launch
@@ -18,31 +20,29 @@ from cropmill.launch.imports import imported
 from cropmill.launch.job import Job
 from cropmill.launch.signals import Stopped
 from cropmill.runs.folder import RunFolder
+from cropmill.system import close_all_and_fail_after, is_alive, keep_to_cores
 
 GRACE = 20  # seconds
 
 
 def die_with_parent() -> int:
-    parent = int(os.environ["CROPMILL_PARENT"])
+    parent = psutil.Process(int(os.environ["CROPMILL_PARENT"]))
     os.environ["CROPMILL_PARENT"] = str(os.getpid())
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while is_alive(parent):
             time.sleep(0.1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
-    return parent
+    return parent.pid
 
 
 def keep_to_own_cores() -> None:
     """Before torch starts its threads. The ranks that Lightning starts inherit this."""
     slot, slots = map(int, os.environ.pop("CROPMILL_SLOT", "0/1").split("/"))
     os.environ.setdefault("CROPMILL_JOBS_AT_ONCE", str(slots))
-    if slots > 1 and hasattr(os, "sched_setaffinity"):
-        cores = sorted(os.sched_getaffinity(0))
-        first = slot * len(cores) // slots
-        os.sched_setaffinity(0, cores[first : max((slot + 1) * len(cores) // slots, first + 1)])
+    keep_to_cores(slot, slots)
 
 
 def quieten(folder: RunFolder) -> None:
@@ -76,14 +76,6 @@ def explain(error: BaseException) -> str:
     if isinstance(error, RuntimeError) and "by peer" in str(error):
         return "error: another rank has died or can't be reached. If it was killed, it may have run out of memory."
     return "".join(traceback.format_exception(error))
-
-
-def fail_after(first_rank: int) -> None:
-    """Lightning kills rank 0 when it sees another fail. So close our sockets, which stops that rank too, and
-    fail only once it has finished its W&B run and gone, or has had time to."""
-    wait = f"for _ in range({10 * GRACE}): time.sleep(0.1 * (os.getppid() == {first_rank}))"
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-    os.execv(sys.executable, [sys.executable, "-Sc", f"import os, time\n{wait}\nraise SystemExit(1)"])
 
 
 def do(job: Job, load: Callable[[str], ModuleType]) -> None:
@@ -125,7 +117,8 @@ def main() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
     if code and is_lightnings:
-        fail_after(parent)
+        # Lightning kills rank 0 when it sees another fail. Closed sockets stop it too, and let it finish its W&B run.
+        close_all_and_fail_after(parent, GRACE)
     os._exit(code)  # the interpreter's own exit takes a second, and can wait for ever on a rank that has gone
 
 

@@ -43,11 +43,9 @@ def timm_model(
     if takes_one_size:
         options = {"img_size": image_size} | options
     if name.startswith(("vit_", "deit")) and "patch" in name:
-        options = (
-            {"dynamic_img_size": True, "dynamic_img_pad": True}
-            | ({"patch_size": -(-min(image_size) // 8)} if small_stem else {})
-            | options
-        )
+        takes_any_size = not timm.models.is_model_in_modules(name.partition(".")[0], ["vision_transformer_relpos"])
+        options = dict.fromkeys(("dynamic_img_size", "dynamic_img_pad") if takes_any_size else (), True) | options
+        options = ({"patch_size": -(-min(image_size) // 8)} if small_stem else {}) | options
     if drop_path:
         options["drop_path_rate"] = drop_path
     try:

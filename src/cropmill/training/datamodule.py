@@ -13,14 +13,14 @@ from cropmill.augment.preprocessing import Preprocessing
 from cropmill.config.settings import Settings
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.photos import Photos
-from cropmill.data.loading.cache import CachedPhotos, free_memory
+from cropmill.data.loading.cache import CachedPhotos
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
 from cropmill.data.split import Split
 from cropmill.data.splitting.provenance import Provenance
-from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.models.build import PretrainedInput, expected_input
+from cropmill.system import free_memory, usable_cores
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s. It saves 3 to 50 ns a pixel on a CPU, and a hundredth of that on a GPU.

@@ -13,10 +13,10 @@ from pytorch_lightning.callbacks import Checkpoint, ModelSummary, ProgressBar
 
 from cropmill.arguments import refuse_unknown
 from cropmill.config.settings import TrainerSettings
-from cropmill.data.threads import usable_cores
 from cropmill.errors import UserError
 from cropmill.launch.cluster import outside_launch
-from cropmill.training.devices import best_accelerator, keep_freed_memory, native_precision
+from cropmill.system import keep_freed_memory, usable_cores
+from cropmill.training.devices import best_accelerator, native_precision
 from cropmill.training.environment import cluster_environment
 from cropmill.training.strategies import Replicated, Sharded, SyncNorms
 

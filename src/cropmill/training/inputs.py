@@ -27,16 +27,20 @@ from cropmill.data.dataset import (
     without_damage,
     without_repeats,
 )
-from cropmill.data.decoding.files import Files
+from cropmill.data.decoding.files import ArchiveMembers, Files
 from cropmill.data.decoding.policy import settle_policy
 from cropmill.data.loading.loader import SMALL_SIDE
 from cropmill.data.split import Split
 from cropmill.data.splitting.division import Division
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
+from cropmill.launch.sharing import once
 from cropmill.models.build import PretrainedInput
 
 PHOTO_SIZE = (224, 224)
+# With those that its source names, these settings decide what a dataset holds before it is divided.
+READ_WITH = "target", "options", "recipe", "classes", "on_error", "exif", "value_range", "background"
+MOST_SHARED = 1 << 28  # bytes of pixels in a split; more are read sooner than they are passed on
 
 
 def source_of(data: DataSettings) -> Source:
@@ -95,8 +99,27 @@ def files_read(data: DataSettings, dataset: Dataset) -> Iterator[str | Path]:
     yield from [data.root] if (data.root / manifest.NAME).exists() else data.root.glob("*.csv")
 
 
+def division_of(data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Division:
+    """Listed, checked and hashed once for all ranks and all of a sweep's jobs, if the source is one of ours."""
+
+    def make() -> Division:
+        return Division(read_dataset(data, threads, policy), data.recipe.standard, threads)
+
+    def is_light(division: Division) -> bool:
+        return all(
+            isinstance(split.images, Files | ArchiveMembers)
+            or getattr(split.images, "nbytes", MOST_SHARED) < MOST_SHARED
+            for split in division.source.splits.values()
+        )
+
+    if not data.target.startswith("cropmill."):
+        return make()
+    read = {*inspect.signature(locate(data.target)).parameters, *READ_WITH}
+    return once(({key: value for key, value in vars(data).items() if key in read}, policy), make, is_light)
+
+
 def open_dataset(data: DataSettings, threads: int, donor: Provenance | None = None) -> Dataset:
-    division = Division(read_dataset(data, threads), data.recipe.standard, threads)
+    division = division_of(data, threads)
     dataset = division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor)
     if not (data.one_batch and dataset.train):
         return dataset

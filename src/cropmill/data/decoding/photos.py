@@ -43,6 +43,9 @@ class UnreadableError(UserError):
         super().__init__(f"cannot read {name}: {reason}. Replace or remove it.")
         self.name, self.reason = name, reason
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return UnreadableError, (self.name, self.reason)
+
     def bare(self) -> "UnreadableError":
         """A copy to keep: without the traceback, which holds the file's bytes."""
         return UnreadableError(self.name, self.reason)

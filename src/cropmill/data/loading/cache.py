@@ -1,33 +1,19 @@
 """Decoded photos in memory. A cache changes how soon a batch comes, and never its pixels."""
 
 import mmap
-import os
 import socket
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch.distributed as dist
 
 from cropmill.augment.random import Array
 from cropmill.data.decoding.photos import Box, Patch, Photos
 from cropmill.data.decoding.resizing import HEADROOM, SHRINKS
 from cropmill.data.threads import in_parallel
+from cropmill.system import memory_barrier, memory_file
 
 SCALES = (1, *reversed(SHRINKS))
-
-
-def free_memory() -> int:
-    """What the machine has available, or what is left of this container's or job's limit if that is less."""
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rsplit(":", 1)[-1].strip().lstrip("/"))
-        for group in own, *own.parents:
-            with suppress(OSError, ValueError):
-                limit = int(Path("/sys/fs/cgroup", group, "memory.max").read_text())
-                free = min(free, limit - psutil.Process().memory_info().rss)
-    return free // int(os.environ.get("CROPMILL_JOBS_AT_ONCE", 1))  # a parallel sweep's jobs each get a part
 
 
 def machine_memory(length: int, shared: bool) -> Array:
@@ -35,12 +21,13 @@ def machine_memory(length: int, shared: bool) -> Array:
 
     The memory has no name in any file system, so it goes when the last rank does, however that ends.
     """
-    if not (shared and hasattr(os, "memfd_create")):
+    made = memory_file() if shared else None
+    if made is None:
         return np.zeros(length, np.uint8)
-    with open(os.memfd_create("cropmill-cache"), "r+b") as own:  # noqa: PTH123
+    with made[0] as own:
         own.truncate(length)
         offers: list[tuple[str, str]] = [("", "")] * dist.get_world_size()
-        dist.all_gather_object(offers, (socket.gethostname(), f"/proc/{os.getpid()}/fd/{own.fileno()}"))
+        dist.all_gather_object(offers, (socket.gethostname(), made[1]))
         first = next(path for host, path in offers if host == socket.gethostname())
         try:
             with Path(first).open("r+b") as file:
@@ -58,14 +45,25 @@ def _lengths(sizes: Array, least_side: int) -> Array:
     return (-(-sizes[:, :, None] // scales)).prod(1) * useful
 
 
+def _sizes_of(photos: Photos, rows: Array, threads: int, shared: bool) -> Array:
+    """If `shared`, all ranks call this, and each reads its part of the headers."""
+    own = np.array_split(rows, dist.get_world_size())[dist.get_rank()] if shared else rows
+    sizes = photos.known_sizes(own)
+    sizes = np.reshape(list(in_parallel(photos.size, own.tolist(), threads)), (-1, 2)) if sizes is None else sizes
+    if not shared:
+        return sizes
+    parts = [sizes] * dist.get_world_size()
+    dist.all_gather_object(parts, sizes)
+    return np.concatenate(parts)
+
+
 class CachedPhotos(Photos):
     """Keeps each of `rows` whole, from the first time that it is read."""
 
     def __init__(self, photos: Photos, rows: Array, least_side: int, threads: int, shared: bool) -> None:
         self._photos = photos
         self._sizes = np.zeros((len(photos), 2), np.int64)
-        known = photos.known_sizes(rows)
-        self._sizes[rows] = list(in_parallel(photos.size, rows.tolist(), threads)) if known is None else known
+        self._sizes[rows] = _sizes_of(photos, rows, threads, shared)
         lengths = _lengths(self._sizes, least_side)
         self._starts = np.where(lengths > 0, lengths.cumsum().reshape(lengths.shape) - lengths, -1)
         # After the pixels, for each photo and scale: its patch's height, width, top and left, and then its scale,
@@ -107,12 +105,14 @@ class CachedPhotos(Photos):
                 entry[4] = 1
         if entry[4] != shrink:
             return self.read(index, box)
+        memory_barrier()
         height, width, top, left, scale = entry.tolist()
         return Patch(self._words[start : start + height * width].reshape(height, width), top, left, scale)
 
     def _store(self, patch: Patch, start: int, entry: Array) -> None:
         self._words[start : start + patch.words.size].reshape(patch.words.shape)[:] = patch.words
         entry[:4] = *patch.words.shape, patch.top, patch.left
+        memory_barrier()
         entry[4] = patch.scale
 
 
