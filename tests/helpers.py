@@ -121,3 +121,7 @@ def rows_of(table):
 
 def weights_of(folder, name="last"):
     return torch.load(folder / "checkpoints" / f"{name}.ckpt", weights_only=True)["state_dict"]
+
+
+def losses_of(folder):
+    return [float(row["train/loss"]) for row in rows_of(folder / "metrics.csv") if row["train/loss"]]

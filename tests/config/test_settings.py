@@ -106,6 +106,7 @@ OTHER = [
     "optim.muon.bias_lr=1",
     "optim.muon.rest_decay=0.01",
     "trainer.sync_batchnorm=true",
+    "model.cuda_graph=true",
     "trainer.max_epochs=3",
     "trainer.max_steps=3",
     "trainer.limit_train_batches=2",

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import timm
 import torch
-from helpers import command, needs_gpu, result_of, rows_of, weights_of
+from helpers import command, losses_of, needs_gpu, result_of, weights_of
 from torch import nn
 
 from cropmill.errors import UserError
@@ -88,10 +88,6 @@ def two_ranks(*words, cwd):
     own = [{"SLURM_PROCID": str(n), "SLURM_LOCALID": str(n), "CUDA_VISIBLE_DEVICES": str(n % gpus)} for n in range(2)]
     ranks = [subprocess.Popen(command(*words), cwd=cwd, env=os.environ | slurm | env) for env in own]
     assert [rank.wait(150) for rank in ranks] == [0, 0]
-
-
-def losses_of(folder):
-    return [float(row["train/loss"]) for row in rows_of(folder / "metrics.csv") if row["train/loss"]]
 
 
 def test_two_ranks_with_synchronised_norms_are_one_device(quick, tmp_path):

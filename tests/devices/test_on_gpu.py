@@ -9,6 +9,38 @@ pytestmark = [pytest.mark.gpu, needs_gpu, pytest.mark.usefixtures("watchers")]
 SHORT = "train", "logger=csv", "trainer.accelerator=cuda", "trainer.precision=32", "model.width=8"
 
 
+@pytest.mark.parametrize(
+    "waits",
+    [
+        lambda own: own.tolist(),
+        torch.Tensor.cpu,
+        torch.nonzero,
+        float,
+        lambda own: own.new_tensor([1.0]),
+        lambda own: own[own > 0],
+    ],
+)
+def test_the_device_notices_waits_and_mixed_devices(waits):
+    there = torch.ones(1, device="cuda")
+    with pytest.raises(RuntimeError, match="same device"):
+        there + torch.ones(1)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            waits(there)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_a_batchs_parameters_are_uploaded_together(photos, monkeypatch):
+    data = load_folder(photos, "aug=autoaugment", "aug.erase=0.5", "data.batch_size=24")
+    data.device, pinned, pin = torch.device("cuda", 0), [], torch.Tensor.pin_memory
+    loader = data.train_dataloader()
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda own: pinned.append(own) or pin(own))
+    next(iter(loader))
+    assert len(pinned) == 2  # the steps' numbers, and the labels
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_each_preset_gives_the_cpus_batches_within_a_level(preset, photos):
     for open_data in (

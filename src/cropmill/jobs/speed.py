@@ -1,6 +1,9 @@
-"""Choosing how a training job is sped up."""
+"""Choosing how a training job is sped up, and saying when more devices won't."""
+
+import math
 
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from cropmill.config.idle import no_effect
 from cropmill.config.trust import outside_names
@@ -13,6 +16,7 @@ COMPILE_FROM = 20_000  # steps on a GPU; on a CPU, compiling a model has only lo
 REPLAY_FROM = 50  # steps
 # A graph gives all gradients at once. With more parameters than this, DDP would have sent some during the pass.
 MOST_REPLAYED_UNDER_DDP = 12_000_000
+BUSY_FLOPS = 10**10  # in a forward pass; with fewer, a step takes about as long however few images it has
 
 
 def has_own_code(job: Job) -> bool:
@@ -42,3 +46,19 @@ def speedups(job: Job, run: Run, network: nn.Module, hardware: Hardware) -> Spee
     compiles, replays = compiles_model(run, hardware), replays and not obstacle
     demanded = list(filter(job.was_given, ("model.compile", "model.cuda_graph")))
     return Speedups(compiles, replays, demanded) if compiles or replays else None
+
+
+def too_small_a_batch(run: Run, network: nn.Module, hardware: Hardware) -> str | None:
+    if hardware.accelerator != "cuda" or hardware.ranks == 1:
+        return None
+    size, each = run.data.train_pipeline().size, run.settings.data.batch_size // hardware.ranks
+    with FlopCounterMode(display=False) as counter:
+        run.spec.architecture.try_out(network, size)
+    enough = 2 ** math.ceil(math.log2(BUSY_FLOPS / max(counter.get_total_flops(), BUSY_FLOPS / 1024)))
+    if each >= enough:
+        return None
+    return (
+        f"{each} images are too few to keep a GPU busy with this model, so {hardware.ranks} GPUs will be little faster "
+        f"than one. Try data.batch_size={enough * hardware.ranks} with a higher optim.lr, or one run on each GPU with "
+        "-m and sweep.parallel"
+    )

@@ -15,7 +15,7 @@ from cropmill.config.trust import findable, outside_modules, refuse_untrusted
 from cropmill.console import say
 from cropmill.files import write_text
 from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
-from cropmill.jobs.speed import compiles_model, has_own_code, speedups
+from cropmill.jobs.speed import compiles_model, has_own_code, speedups, too_small_a_batch
 from cropmill.jobs.starting import start_afresh, start_again
 from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
@@ -136,6 +136,8 @@ def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | No
 
 def _introduce(run: Run, network: nn.Module, hardware: Hardware, point: ResumePoint | None) -> None:
     summary.introduce(run.data, run.spec, network, hardware)
+    if advice := too_small_a_batch(run, network, hardware):
+        say(f"note: {advice}")
     if point:
         say("".join(f"note: {note}\n" for note in point.notes) + f"Resuming at step {run.state.step:,}.")
     elif run.folder.earlier.exists():

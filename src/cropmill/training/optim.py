@@ -88,6 +88,12 @@ def ready_state(optimiser: torch.optim.Optimizer, precision: str) -> None:
             state.update({key: laid_out_like(parameter, value) for key, value in state.items()})
 
 
+def _keep_kernels(optimiser: torch.optim.Optimizer, stored: dict[str, Any]) -> None:
+    """A checkpoint names those that suited the strategy and precision of its day."""
+    for own, theirs in zip(optimiser.param_groups, stored["param_groups"], strict=False):
+        theirs |= {key: own[key] for key in ("fused", "foreach")}
+
+
 def optimisation_for(module: "Classifier", run: "Run") -> Any:
     """What `configure_optimizers` returns."""
     settings, trainer, run.made_optimiser = run.settings, module.trainer, True
@@ -96,6 +102,8 @@ def optimisation_for(module: "Classifier", run: "Run") -> Any:
     optimiser = build_optimiser(
         groups, settings.optim, str(trainer.precision), bool(settings.trainer.gradient_clip_val)
     )
+    if isinstance(optimiser, torch.optim.SGD | torch.optim.AdamW):
+        optimiser.register_load_state_dict_pre_hook(_keep_kernels)
     if not settings.scheduler.get("_target_"):
         return optimiser
     offered = dict.fromkeys(STEP_COUNTS, run.data.total_steps) | {
