@@ -1,5 +1,6 @@
 """Faults of GPUs, clusters and other systems that the CPU can show."""
 
+import copy
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import torch
 from helpers import epoch, load, load_folder, result_of
 from torch import nn
 
+import cropmill
 from cropmill import system
 from cropmill.config.compose import compose
 from cropmill.config.settings import Settings
@@ -86,6 +88,15 @@ def test_models_with_versions_or_fixed_sizes_train_and_load(kind, name, quick, t
     quick("train", *words, "logger=csv", "trainer.max_steps=1", "hydra.run.dir=r")
     quick("evaluate", "ckpt=r", "hydra.run.dir=e")
     assert result_of(tmp_path / "e")["test"]["count"] == 1
+
+
+def test_a_narrow_strided_shortcut_has_the_right_gradient():
+    """Left as it is, this one corrupts the heap."""
+    plain, images = nn.Sequential(nn.Conv2d(13, 48, 1, 2), nn.Flatten()), torch.randn(2, 13, 112, 112)
+    module = cropmill.Classifier(copy.deepcopy(plain))
+    for network in plain, module:
+        network(images).square().mean().backward()
+    torch.testing.assert_close(module.network[0].weight.grad, plain[0].weight.grad)
 
 
 def test_without_a_compiler_the_model_trains_eagerly_unless_compiling_was_demanded(tmp_path, capsys):

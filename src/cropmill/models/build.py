@@ -37,6 +37,12 @@ def logits_in(output: Any) -> torch.Tensor:
     )
 
 
+def cannot_build(library: str, name: str, options: dict[str, Any], error: Exception) -> UserError:
+    reason = " ".join(str(error).split()).rstrip(".!")
+    size = "data.image_size and " if options.keys() & {"img_size", "image_size"} else ""
+    return UserError(f"{library} cannot build {name} with {options}: {reason}. Check {size}the model's keys.")
+
+
 def expected_input(target: str, options: dict[str, Any]) -> PretrainedInput | None:
     """A target tells this through an attribute `expected_input`: a function of the model's keys."""
     tell = getattr(locate(target), "expected_input", None)
@@ -87,7 +93,7 @@ class Architecture:
         except (RuntimeError, AssertionError, ValueError) as error:
             raise UserError(
                 f"{self.name} can't take {size[0]}×{size[1]} images with {self.channels} channel(s): "
-                f"{str(error).splitlines()[0].rstrip('.')}. Change data.image_size or data.eval_size, or the model."
+                f"{(str(error) or 'a check of its own fails').splitlines()[0].rstrip('.')}. Change data.image_size or data.eval_size, or the model."
             ) from error
         network.train(training)
         if shape != (1, self.num_classes):

@@ -7,7 +7,7 @@ from torch import nn
 
 from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
-from cropmill.models.build import PretrainedInput
+from cropmill.models.build import PretrainedInput, cannot_build
 from cropmill.models.parts import blur_before_strides, shrink_stem
 
 # These would have timm read another file or contact a host of the config's choosing.
@@ -51,7 +51,7 @@ def timm_model(
     try:
         network: nn.Module = timm.create_model(name, pretrained, num_classes=num_classes, in_chans=channels, **options)
     except (TypeError, AssertionError, ValueError, RuntimeError, ArithmeticError, LookupError) as error:
-        raise UserError(f"timm cannot build {name} with {options}: {error}. Check the model's keys.") from error
+        raise cannot_build("timm", name, options, error) from error
     except OSError as error:
         raise UserError(
             f"cannot fetch the weights {config.hf_hub_id or config.url}: "

@@ -7,7 +7,7 @@ from torchvision import models
 
 from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
-from cropmill.models.build import PretrainedInput
+from cropmill.models.build import PretrainedInput, cannot_build
 from cropmill.models.parts import first_conv, replace_module, shrink_stem
 from cropmill.models.weights import load_weights
 
@@ -42,7 +42,7 @@ def torchvision_model(
     try:
         network: nn.Module = models.get_model(name, weights=None, num_classes=num_classes, **options)
     except (TypeError, AssertionError, ValueError, RuntimeError, ArithmeticError, LookupError) as error:
-        raise UserError(f"torchvision cannot build {name} with {options}: {error}. Check the model's keys.") from error
+        raise cannot_build("torchvision", name, options, error) from error
     stem_name, stem = first_conv(network)
     if channels != stem.in_channels:
         shape: Any = {"kernel_size": stem.kernel_size, "stride": stem.stride, "padding": stem.padding}

@@ -1,6 +1,7 @@
 """Finding a network's head and stages, whoever wrote it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -48,6 +49,8 @@ def first_conv(network: nn.Module) -> tuple[str, nn.Conv2d]:
 
 def shrink_stem(network: nn.Module) -> None:
     """An ImageNet stem divides the resolution by 2 or 4 at once. Make it a 3×3 convolution that keeps it."""
+    if not any(isinstance(module, nn.Conv2d) for module in network.modules()):
+        return
     name, conv = first_conv(network)
     if conv.stride == (1, 1):
         return
@@ -59,6 +62,20 @@ def shrink_stem(network: nn.Module) -> None:
         convs += isinstance(module, nn.Conv2d)
         if isinstance(module, nn.MaxPool2d) and convs <= 3 and module.stride not in (1, (1, 1)):
             return replace_module(network, name, nn.Identity())
+
+
+def subsample_before_narrow_shortcuts(network: nn.Module) -> None:
+    """oneDNN corrupts memory in the backward pass of a channels-last 1×1 convolution with a stride and under 16 input
+    channels, as GENet and FastViT have. Dropping the pixels first is the same function."""
+    for conv in network.modules():
+        is_pointwise = isinstance(conv, nn.Conv2d) and conv.kernel_size == (1, 1) and conv.padding == (0, 0)
+        if isinstance(conv, nn.Conv2d) and is_pointwise and conv.stride != (1, 1) and conv.in_channels < 16:
+            conv.register_forward_pre_hook(partial(_subsampled, conv.stride))
+            conv.stride = 1, 1
+
+
+def _subsampled(stride: tuple[int, ...], conv: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
 
 
 class Blur(nn.Module):

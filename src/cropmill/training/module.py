@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from cropmill.data.loading.loader import Batch
 from cropmill.models.build import logits_in
+from cropmill.models.parts import subsample_before_narrow_shortcuts
 from cropmill.training.optim import optimisation_for
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Classifier(LightningModule):
 
     def __init__(self, network: nn.Module, criterion: Callable[..., Tensor] = cross_entropy) -> None:
         super().__init__()
+        subsample_before_narrow_shortcuts(network)
         self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.criterion = criterion
 
