@@ -16,7 +16,10 @@ data:
   channels: null            # 1 or 3
   classes: null             # a list of the classes to keep
   val_fraction: 0.1         # held out when there is no validation split; 0 trains on everything
-  split_seed: 0             # for the hold-out and `fraction`, apart from `seed`
+  folds: null               # cross-validate: divide the training images into this many folds,
+  fold: 0                   # and hold this one out, counted from 0
+  group_pattern: null       # a regular expression; images whose paths give the same match are never split up
+  split_seed: 0             # for the hold-out, the folds and `fraction`, apart from `seed`
   stride: 1                 # train on every n-th image, counted class by class
   fraction: 1.0             # train on this share of each class
   one_batch: false          # train on a single batch, to check that the model can fit it
@@ -143,6 +146,7 @@ trainer:                    # +trainer.<name>=... passes any other argument to L
   log_every_n_steps: 50
 
 test:
+  enabled: true             # false leaves the test split unscored
   tta: none                 # test-time augmentation: flip, or translate, which also flips
   precision: 32-true
 
@@ -155,6 +159,7 @@ checkpoint:                 # also saved at each epoch's end
 logger:
   _target_: null            # any Lightning logger, in place of `name`
   name: null                # wandb, csv or tensorboard
+  run_name: null            # by default what sets the run apart
   project: cropmill
   entity: null
   group: null               # the sweep's name

@@ -18,4 +18,4 @@ defaults:
 
 trust: []                   # your own modules, which a checkpoint or a stored run may then use
 sweep:
-  parallel: 1               # jobs at a time, each on GPUs or cores of its own
+  parallel: 1               # jobs at a time, each on GPUs or cores of its own; auto for as many as fit

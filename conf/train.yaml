@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 resume: null                # a run's folder, or a sweep's
+from: null                  # a run's folder: start anew from its config, with the other overrides on top
 
 hydra:
   job: {name: "${hydra.runtime.choices.data}"}

@@ -63,12 +63,12 @@ def quick(cli, monkeypatch):
     from importlib import import_module
     from types import SimpleNamespace
 
-    def supervise(jobs, parallel=1, watch=None, ended=None):
+    def supervise(jobs, slots=None, watch=None, ended=None):
         for job in jobs:
             job.folder.path.mkdir(parents=True, exist_ok=True)
             job.folder.log.touch()
             import_module(f"cropmill.jobs.{job.command}").work(job)
-            ended(SimpleNamespace(job=job, pruned=False, process=SimpleNamespace(returncode=0)))
+            ended(SimpleNamespace(job=job, pruned=False, process=SimpleNamespace(wait=lambda: 0)))
         return 0
 
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what a job puts there is undone

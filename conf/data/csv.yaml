@@ -12,6 +12,7 @@ data:
   path_column: null         # by default, found by its name
   label_column: null
   split_column: null        # by default, found by its values; false for none
+  group_column: null        # such as a patient; images with the same value are never split up
   image_folder: null        # under root, or {train: ..., test: ...}; by default the split's folder, root or images/
   batch_size: 32
   recipe: {epochs: 10, pretrained: true}

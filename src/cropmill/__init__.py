@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cropmill.errors import UserError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # the command line imports this package, and must not wait fo
     from cropmill.training.datamodule import ImageData
     from cropmill.training.module import Classifier
 
-__all__ = ["Batch", "Classifier", "UserError", "load_data", "load_model", "train"]
+__all__ = ["Batch", "Classifier", "UserError", "load_data", "load_model", "load_runs", "train"]
 _HEAVY = {"Batch": "cropmill.data.loading.loader", "Classifier": "cropmill.training.module"}
 
 
@@ -43,12 +43,14 @@ def load_data(
 
     Its batches arrive on `device`, or under a Trainer on the Trainer's device.
     """
-    from cropmill.config.compose import compose
+    from cropmill.config.compose import compose, quoted
     from cropmill.config.settings import Settings
     from cropmill.config.trust import findable
+    from cropmill.launch.origin import rebased, with_origin
     from cropmill.training.datamodule import ImageData
 
-    config = compose("train", overrides, config_dir)
+    folder = None if config_dir is None else str(config_dir)
+    config = rebased(compose("train", with_origin(list(map(quoted, overrides)), folder), config_dir), folder)
     with findable(config, config_dir):
         return ImageData.from_settings(Settings.of(config), device)
 
@@ -65,3 +67,13 @@ def load_model(
     from cropmill.runs.trained import Trained
 
     return Trained.load(Path(path), trust, config_dir).network
+
+
+def load_runs(folder: "str | os.PathLike[str]") -> list[dict[str, Any]]:
+    """A row for each run under `folder`, ready for `pandas.DataFrame`.
+
+    It has `path` and `status`, figures such as `val/top1`, and every setting by its dotted key.
+    """
+    from cropmill.reports.study import find_runs
+
+    return [run.row() for run in find_runs(Path(folder).expanduser())]

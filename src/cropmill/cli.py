@@ -2,25 +2,24 @@
 
 import argparse
 import io
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import hydra
 from hydra._internal.utils import get_args_parser
-from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
-from omegaconf import DictConfig
 
-from cropmill.config.compose import explained, quoted, resolved
+from cropmill.commands.plugins import hand_to_hydra, run_with_plugin
+from cropmill.config.compose import explained, quoted
 from cropmill.config.extras import require
 from cropmill.console import complain, facts, go_silent, say
 from cropmill.errors import UserError, about_the_disk, closest
 from cropmill.launch.command_line import Launch
+from cropmill.launch.forking import start_server
 from cropmill.launch.imports import imported
 from cropmill.launch.job import Job
 from cropmill.launch.naming import name_folders_for
+from cropmill.launch.origin import with_origin
 
 COMMANDS = {
     "train": "train a classifier, sweep over settings with -m, or resume",
@@ -84,6 +83,10 @@ def _run(command: str, arguments: list[str]) -> int:
         require("submitting jobs", "slurm", "submitit")
 
     name_folders_for(arguments)
+    has_many = args.multirun or any(word.lstrip("+").startswith("search") for word in overrides)
+    if has_many and command in IN_WORKERS and not (only_shows or any(word.startswith("hydra/") for word in overrides)):
+        start_server()  # which imports while Hydra composes
+    overrides = with_origin(overrides, config_dir) if command == "train" else overrides
     with explained(command, overrides, config_dir):
         launch = (
             None if only_shows else Launch(command, args.config_name or command, overrides, config_dir, args.multirun)
@@ -94,11 +97,11 @@ def _run(command: str, arguments: list[str]) -> int:
                 raise UserError(
                     f"`cropmill {command}` runs on this machine. Leave out hydra/launcher and hydra/sweeper."
                 )
-            for job in jobs:
-                job.refuse_if_occupied()
             sys.argv = [parser.prog, *overrides, *(word for word in arguments if word not in args.overrides)]
-            _hand_to_hydra(command, overrides, config_dir)
-            return 0
+            if launch is None:
+                hand_to_hydra(command, lambda _: None)
+                return 0
+            return run_with_plugin(command, launch, jobs, overrides, config_dir)
     with explained(command, overrides, config_dir), launch.with_callbacks():
         if command in IN_WORKERS:
             return int(imported(f"cropmill.commands.{command}").run(jobs))
@@ -125,22 +128,3 @@ def _run_here(command: str, jobs: Sequence[Job]) -> int:
     finally:
         for job in jobs:
             job.hooks.end(outcome)
-
-
-def _hand_to_hydra(command: str, overrides: list[str], config_dir: str | None) -> None:
-    """For what Hydra prints by itself, such as --help, and for a launcher or sweeper plugin, which calls `task`."""
-
-    def task(composed: DictConfig) -> float | None:
-        from cropmill.commands.train import run_for_plugin
-
-        own = HydraConfig.get()
-        with explained(command, overrides, config_dir):
-            config = resolved(composed, own)
-        return run_for_plugin(
-            Job(command, own.runtime.output_dir, config, config_dir, str(Path(own.sweep.dir).absolute()))
-        )
-
-    task.__module__ = "cropmill.cli"
-    os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and doesn't print them
-    hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
-    sys.stdout.flush()

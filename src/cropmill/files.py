@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from cropmill.errors import UserError
 
 
@@ -96,6 +98,15 @@ def write_json(path: Path, value: Any) -> None:
     """NaN and infinity, which JSON lacks, become null."""
     plain = json.loads(json.dumps(value), parse_constant=lambda _: None)
     write_text(path, json.dumps(plain, indent=2, ensure_ascii=False) + "\n")
+
+
+def from_yaml(text: str) -> Any:
+    """Through libyaml, which PyYAML's wheels have, and which is ten times as fast."""
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def as_yaml(value: Any) -> str:
+    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True)
 
 
 def cell(value: Any) -> Any:

@@ -5,18 +5,18 @@ import math
 import os
 import platform
 import signal
-import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import psutil
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+CAN_FORK = sys.platform == "linux"  # macOS's own libraries don't survive it
 KILL = 9  # SIGKILL, which Windows doesn't name
 WINDOWS_CTRL_C = 0xC000013A  # an exit status
 
@@ -45,6 +45,11 @@ def usable_cores() -> int:
     return cores
 
 
+def jobs_at_once() -> int:
+    """Of the sweep that this process belongs to."""
+    return int(os.environ.get("CROPMILL_JOBS_AT_ONCE", 1))
+
+
 def free_memory() -> int:
     """What the machine has available, or what is left of this container's or job's limit if that is less."""
     free = int(psutil.virtual_memory().available)
@@ -59,7 +64,7 @@ def free_memory() -> int:
                 ("total_rss", "total_shmem") if "total_rss" in amounts else ("anon", "shmem")
             )  # cached files give way
             free = min(free, limit - (sum(amounts.get(name, 0) for name in held) or psutil.Process().memory_info().rss))
-    return max(free, 0) // int(os.environ.get("CROPMILL_JOBS_AT_ONCE", 1))  # a parallel sweep's jobs each get a part
+    return max(free, 0) // jobs_at_once()  # each gets a part
 
 
 def keep_to_cores(part: int, parts: int) -> None:
@@ -104,12 +109,18 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def send_signal(process: subprocess.Popen[bytes], number: int) -> None:
+def send_signal(process: Any, number: int) -> None:
     """Windows has no signals to send. Ctrl-C reaches each process of a console by itself, and all else ends it."""
     if sys.platform != "win32":
         process.send_signal(number)
     elif number != signal.SIGINT:
         process.kill()
+
+
+def hold_signals(numbers: Iterable[int], is_held: bool) -> None:
+    """A held signal waits until it is let through. New processes inherit the hold."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK if is_held else signal.SIG_UNBLOCK, numbers)
 
 
 def signal_behind(status: int) -> int:

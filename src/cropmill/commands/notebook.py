@@ -14,6 +14,7 @@ from cropmill.errors import UserError
 from cropmill.files import given_path
 from cropmill.launch.command_line import Launch
 from cropmill.launch.naming import name_folders_for
+from cropmill.launch.origin import with_origin
 from cropmill.runs.folder import RunFolder
 
 
@@ -24,6 +25,7 @@ def train(words: Sequence[str], folder: str | Path | None) -> RunFolder:
         done = RunFolder(given_path(parse_overrides(overrides)["resume"]).absolute())
     else:
         name_folders_for(words)
+        overrides = with_origin(overrides, config_dir)
         with explained("train", overrides, config_dir), hydra_left_as_it_was():
             launch = Launch("train", "train", overrides, config_dir, sweeps=False)
             (job, *others) = launch.jobs()

@@ -7,19 +7,18 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from cropmill.commands.sweep import job_folders, name_by_differences, run_one, run_sweep
+from cropmill.arguments import checked_value
+from cropmill.commands.sweep import name_by_differences, run_one, run_sweep
 from cropmill.config.compose import flattened, parse_overrides
 from cropmill.config.idle import given_keys, idle_keys, key_of, no_effect, refuse_idle
 from cropmill.config.settings import LoggerSettings, Settings
 from cropmill.config.trust import refuse_untrusted
 from cropmill.console import say
 from cropmill.errors import UserError, closest
-from cropmill.files import given_path
+from cropmill.files import as_yaml, given_path
 from cropmill.launch.job import Job
-from cropmill.reports.comparison import LENGTHS
-from cropmill.runs.folder import RunFolder, shown
+from cropmill.runs.folder import RunFolder, jobs_of, shown
+from cropmill.runs.identity import LENGTHS
 
 # These change where and how fast a run goes on, and not what it learns from.
 MAY_CHANGE = (
@@ -27,7 +26,7 @@ MAY_CHANGE = (
     "trainer.log_every_n_steps", "data.root", "data.mirror", "data.threads", "data.cache", "data.cache_share",
     "data.compile", "data.eval_batch_size", "model.compile", "model.cuda_graph", "trainer.strategy",
     "checkpoint.every_n_steps", "checkpoint.every_minutes",
-    "logger.", "sweep.", "search.trials", "pdb",
+    "logger.", "sweep.", "search.trials", "test.enabled", "pdb",
 )  # fmt: skip
 
 
@@ -37,23 +36,26 @@ LOGGER_KEYS = [field.name for field in fields(LoggerSettings)]
 def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = False, in_process: bool = False) -> int:
     changes = parse_overrides(overrides)
     folder, trust = _run_folder(given_path(changes.pop("resume")).absolute()), changes.pop("trust", [])
+    accepts_changes = checked_value(bool, changes.pop("accept_changes", False), "accept_changes")
     for key in [key for key in changes if key.startswith(("hydra.", "hydra/"))]:
         if not (key.endswith(".dir") and given_path(changes.pop(key)).resolve() == folder.path.resolve()):
             raise no_effect(
                 key,
                 f"a resumed run stays in {folder.shown}, and Hydra has no part in it. To branch off, copy the folder",
             )
-    members = job_folders(folder.path)
+    members = jobs_of(folder.path)
 
     def changed(own: RunFolder) -> Job:
         in_sweep = (own.path.parent / "multirun.yaml").exists() or own != folder
         job = stored_job(own, trust, config_dir, str(own.path.parent) if in_sweep else None)
         _change(job, changes)
+        job.accepts_changes = accepts_changes
         return job
 
     def is_left(job: Job) -> bool:
+        wanted = changes.keys() & {*LENGTHS, *(["test.enabled"] if changes.get("test.enabled") else [])}
         return job.folder.status != "finished" or any(
-            flattened(job.folder.config())[key] != changes[key] for key in changes.keys() & LENGTHS
+            flattened(job.folder.config())[key] != changes[key] for key in wanted
         )
 
     is_sweep, is_search = bool(members) and not folder.config_file.exists(), (folder.path / "study.log").exists()
@@ -61,12 +63,12 @@ def resume(overrides: Sequence[str], config_dir: str | None, only_show: bool = F
     words = [word for word in overrides if key_of(word) in changes]
     refuse_idle([([job.path], idle_keys("train", flattened(job.config), {}, words)) for job in jobs])
     if only_show:
-        say("---\n".join(yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True) for job in jobs))
+        say("---\n".join(as_yaml(job.config) for job in jobs))
         return 0
     job = jobs[0]
     if is_sweep:
         name_by_differences(jobs)
-        return run_sweep(folder.path, list(filter(is_left, jobs)), job.config["sweep"]["parallel"])
+        return run_sweep(folder.path, list(filter(is_left, jobs)))
     if is_search:
         from cropmill.commands.search import Search
 

@@ -1,9 +1,9 @@
 """Adaptive search: Optuna proposes each job's settings, and prunes the jobs that fall behind."""
 
-import signal
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import optuna
@@ -16,18 +16,21 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from cropmill.arguments import Count, checked
-from cropmill.commands.sweep import run_sweep
-from cropmill.config.compose import compose_leniently
-from cropmill.config.idle import refuse_idle
+from cropmill.commands.sweep import conclude, parallel_of, run_jobs
+from cropmill.config.compose import compose_leniently, flattened
+from cropmill.config.idle import differences, given_keys, key_of, refuse_idle
 from cropmill.config.settings import Settings
 from cropmill.config.trust import outside_modules, refuse_untrusted
 from cropmill.console import say
 from cropmill.errors import UserError
-from cropmill.launch.job import Job
+from cropmill.launch.job import Hooks, Job
+from cropmill.launch.origin import rebased
+from cropmill.launch.slots import Slots
 from cropmill.launch.supervisor import Worker
-from cropmill.runs.folder import RunFolder
+from cropmill.reports.effects import command_of
+from cropmill.runs.folder import RunFolder, monitored_value
 from cropmill.runs.history import monitored, read_history
-from cropmill.system import send_signal
+from cropmill.runs.identity import PATHS, REPEATS
 
 STUDY = "study.log"
 RANDOM_TRIALS = 5  # before the sampler and the pruner have anything to go by
@@ -36,9 +39,32 @@ INVALID, MOST_INVALID = "invalid", 30  # such trials don't run, and don't count
 
 @dataclass(frozen=True)
 class SearchSettings:
-    trials: Count
     space: dict[str, str]
+    trials: Count = 20
     pruning: bool = True
+    repeats: list[list[str]] = field(default_factory=lambda: [[]])  # a trial runs once with each of these overrides
+
+
+def template_of(jobs: Sequence[Job]) -> Job:
+    """The job that each trial varies. If there are several, they are a trial's seeds or folds."""
+    job, repeats = jobs[0], differences([own.overrides for own in jobs])
+    for key in {key_of(word) for words in repeats for word in words} - {*REPEATS}:
+        raise UserError(
+            f"a search sweeps only over seed and data.fold. To try values, write search.space.{key}=choice(...)."
+        )
+    search = dict(job.config["search"])
+    if not isinstance(search.get("space"), dict):
+        raise UserError(
+            'a search needs something to vary. Add, for example, "search.space.optim.lr=interval(0.01,0.5)".'
+        )
+    search["space"] = {key: str(value) for key, value in flattened(search["space"]).items() if value is not None}
+    search |= {"repeats": repeats} if len(jobs) > 1 else {}
+    job.config["search"] = asdict(checked(SearchSettings, search, "search"))
+    job.config["overrides"], job.path = (
+        [word for word in job.overrides if word not in repeats[0]],
+        job.sweep or job.path,
+    )
+    return job
 
 
 def distribution(key: str, sweep: str) -> BaseDistribution:
@@ -63,7 +89,8 @@ class Search:
         self._template, self._folder = template, Path(template.path)
         self._settings = checked(SearchSettings, template.config["search"], "search")
         self._space = {key: distribution(key, sweep) for key, sweep in self._settings.space.items()}
-        for key in filter(template.was_given, self._space):
+        given = given_keys([*template.overrides, *self._settings.repeats[0]])
+        for key in (key for key in given[given.index("from") if "from" in given else 0 :] if key in self._space):
             raise UserError(f"{key} is both set and searched. Leave it out of the command, or of search.space.")
         self._monitor = Settings.of(template.config).checkpoint
         self._refuse_idle_keys()
@@ -81,13 +108,30 @@ class Search:
         )
         seed = (template.config["seed"] + len(self._study.trials)) % 2**32  # or a resumed search would repeat itself
         self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-        self._trials: dict[str, optuna.Trial] = {}
+        self._trials: dict[str, optuna.Trial] = {}  # by their jobs' folders
         self._seen: dict[str, int] = {}
 
     def run(self, stored_job: Callable[[RunFolder], Job]) -> int:
-        return run_sweep(
-            self._folder, self._jobs(stored_job), self._template.config["sweep"]["parallel"], self._watch, self._ended
-        )
+        """Only the winner is scored on the test, so that the test has chosen nothing."""
+        count, template = self._settings.trials * len(self._settings.repeats), self._template
+        slots = Slots(parallel_of(template), count, [template.config["trainer"]])
+        stop = run_jobs(self._jobs(stored_job), count, slots, self._watch, self._ended)
+        best = self._study.best_trial if self._study.get_trials(False, [TrialState.COMPLETE]) else None
+        if best and not stop and template.config["test"]["enabled"]:
+            jobs = [
+                stored_job(folder) for folder in self._folders(best.number) if not folder.config()["test"]["enabled"]
+            ]
+            for job in jobs:
+                job.config["test"]["enabled"], job.name = True, "the best trial, on the test"
+            stop = run_jobs(jobs, len(jobs), Slots())
+        status = conclude(self._folder, stop)
+        if best:
+            say(f"The best trial is {best.number}: {command_of(self._folders(best.number)[0])}")
+        return status
+
+    def _folders(self, trial: int) -> list[RunFolder]:
+        count = len(self._settings.repeats)
+        return [RunFolder(self._folder / (f"{trial}-{n}" if count > 1 else str(trial))) for n in range(count)]
 
     def _refuse_idle_keys(self) -> None:
         """Compose each of the choices once. A key must take effect in some of them, and one of them must compose."""
@@ -100,7 +144,9 @@ class Search:
                 tried.append(
                     (
                         [str(turn)],
-                        compose_leniently("train", self._template.overrides + words, self._template.config_dir)[1],
+                        compose_leniently(
+                            "train", self._overrides(words + self._settings.repeats[0]), self._template.config_dir
+                        )[1],
                     )
                 )
             except UserError as error:
@@ -111,14 +157,15 @@ class Search:
 
     def _jobs(self, stored_job: Callable[[RunFolder], Job]) -> Iterator[Job]:
         for old in self._study.get_trials(states=[TrialState.RUNNING]):
-            folder = RunFolder(self._folder / str(old.number))
             trial = optuna.Trial(self._study, old._trial_id)
-            yield self._started(stored_job(folder) if folder.config_file.exists() else self._new_job(trial), trial)
+            jobs = [stored_job(job.folder) if job.folder.config_file.exists() else job for job in self._new_jobs(trial)]
+            yield from self._started([job for job in jobs if job.folder.status != "finished"], trial)
+            self._settle(trial)
         invalid_in_a_row = 0
         while sum(INVALID not in trial.user_attrs for trial in self._study.get_trials(False)) < self._settings.trials:
             trial = self._study.ask(self._space)
             try:
-                job, invalid_in_a_row = self._new_job(trial), 0
+                jobs, invalid_in_a_row = self._new_jobs(trial), 0
             except UserError as error:
                 trial.set_user_attr(INVALID, str(error))
                 self._study.tell(trial, state=TrialState.PRUNED)  # the sampler learns from these, and not from failures
@@ -126,41 +173,52 @@ class Search:
                 if (invalid_in_a_row := invalid_in_a_row + 1) == MOST_INVALID:
                     raise UserError(f"{MOST_INVALID} trials in a row were invalid. Narrow search.space.") from None
             else:
-                yield self._started(job, trial)
+                yield from self._started(jobs, trial)
 
-    def _started(self, job: Job, trial: optuna.Trial) -> Job:
-        self._trials[job.path] = trial
-        job.name = " ".join(_words(trial.params))
-        return job
+    def _started(self, jobs: Sequence[Job], trial: optuna.Trial) -> Iterator[Job]:
+        """Once a trial is pruned or has failed, the rest of its jobs don't start."""
+        for job in jobs:
+            if self._is_open(trial):
+                self._trials[job.path], job.config["test"]["enabled"] = trial, False
+                job.claim()
+                yield job
 
-    def _new_job(self, trial: optuna.Trial) -> Job:
-        template = self._template
-        overrides = [*template.overrides, *_words(trial.params)]
-        config, _ = compose_leniently("train", overrides, template.config_dir)
-        for group, key in ("data", "root"), ("model", "init_from"):  # as absolute as they were when the search began
-            if not {group, f"{group}.{key}"} & self._space.keys():
-                config[group][key] = template.config[group][key]
-        refuse_untrusted(
-            config,
-            str(self._folder),
-            [*template.config["trust"], *outside_modules(template.config)],
-            template.config_dir,
-        )
-        Settings.of(config)
-        job = Job(
-            "train",
-            str(self._folder / str(trial.number)),
-            config,
-            template.config_dir,
-            str(self._folder),
-            env=template.env,
-        )
-        job.claim()
-        return job
+    def _is_open(self, trial: optuna.Trial) -> bool:
+        return self._study.get_trials(False)[trial.number].state is TrialState.RUNNING
+
+    def _overrides(self, words: list[str]) -> list[str]:
+        return [word for word in self._template.overrides if key_of(word) not in given_keys(words)] + words
+
+    def _new_jobs(self, trial: optuna.Trial) -> list[Job]:
+        template, jobs = self._template, []
+        for folder, repeat in zip(self._folders(trial.number), self._settings.repeats, strict=True):
+            words = _words(trial.params) + repeat
+            config = rebased(
+                compose_leniently("train", self._overrides(words), template.config_dir)[0], template.config_dir
+            )
+            for group, key in (path.split(".") for path in PATHS):  # as absolute as they were when the search began
+                if key in template.config[group] and not {group, f"{group}.{key}"} & self._space.keys():
+                    config[group][key] = template.config[group][key]
+            trusted = [*template.config["trust"], *outside_modules(template.config)]
+            refuse_untrusted(config, str(self._folder), trusted, template.config_dir)
+            Settings.of(config)
+            jobs.append(
+                replace(
+                    template,
+                    path=str(folder.path),
+                    config=config,
+                    sweep=str(self._folder),
+                    name=" ".join(words),
+                    hooks=Hooks(),
+                )
+            )
+        return jobs
 
     def _report(self, job: Job) -> bool:
-        """Tell the trial of any new validations, and say whether there were some."""
+        """Tell the trial of any new validations of its first job, and say whether there were some."""
         metrics, trial = job.folder.metrics, self._trials[job.path]
+        if job.folder != self._folders(trial.number)[0] or not self._is_open(trial):
+            return False
         size = metrics.stat().st_size if metrics.exists() else 0
         if size == self._seen.get(job.path, 0):
             return False
@@ -173,20 +231,27 @@ class Search:
         return len(scores) > told
 
     def _watch(self, worker: Worker) -> None:
-        if not worker.pruned and self._report(worker.job) and self._trials[worker.job.path].should_prune():
-            worker.pruned = True
-            send_signal(worker.process, signal.SIGTERM)
+        trial = self._trials[worker.job.path]
+        if not worker.pruned and (not self._is_open(trial) or (self._report(worker.job) and trial.should_prune())):
+            worker.prune()
 
     def _ended(self, worker: Worker) -> None:
-        """An interrupted trial stays open, and is resumed with the search."""
         self._report(worker.job)
-        trial, result = self._trials[worker.job.path], worker.job.folder.result
-        if result["status"] == "finished":
-            if worker.job.best_value is None:
+        self._settle(self._trials[worker.job.path])
+
+    def _settle(self, trial: optuna.Trial) -> None:
+        """A trial's value is the mean of its jobs'. An interrupted one stays open, and is resumed with the search."""
+        results = [folder.result for folder in self._folders(trial.number)]
+        statuses = {result.get("status") for result in results}
+        if not self._is_open(trial):
+            return
+        if statuses & {"pruned", "failed"}:
+            self._study.tell(trial, state=TrialState.PRUNED if "pruned" in statuses else TrialState.FAIL)
+        elif statuses == {"finished"}:
+            values = [value for value in map(monitored_value, results) if value is not None]
+            if len(values) < len(results):
                 raise UserError("a search needs validation images, and there are none. Raise data.val_fraction.")
-            self._study.tell(trial, worker.job.best_value)
-        elif result["status"] != "interrupted":
-            self._study.tell(trial, state=TrialState.PRUNED if worker.pruned else TrialState.FAIL)
+            self._study.tell(trial, mean(values))
 
 
 def _words(params: Mapping[str, Any]) -> list[str]:

@@ -42,7 +42,7 @@ GROUPS = (
 # Their values are names, and so are taken as they were typed.
 TEXT_KEYS = (
     "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "module.teacher",
-    "hydra.run.dir",
+    "from", "baseline", "logger.run_name", "data.group_column", "data.group_pattern", "hydra.run.dir",
     "hydra.sweep.dir", "data.mirror", "data.image_folder", "data.label_file", "data.path_column", "data.label_column",
     "data.split_column",
 )  # fmt: skip
@@ -121,7 +121,11 @@ def quoted(override: str, sweeps: bool = False) -> str:
     key, _, value = override.partition("=")
     if key.lstrip("+") in GROUPS:
         return override.lstrip("+")  # every group is in the defaults, if only as null
-    name, is_list = key.lstrip("+"), value[:1] + value[-1:] == "[]"
+    name = key.lstrip("+")
+    is_list = value[:1] + value[-1:] == "[]" and name != "data.group_pattern"
+    if name.startswith("search."):  # it needs no file. What it may try is Hydra's syntax too, but not for Hydra
+        is_bare = name.startswith("search.space.") and value != "null" and value[:1] not in "'\""
+        return f"++{name}={_in_quotes(value) if is_bare else value}"
     if value in ("", "null", "false") or value[0] in "'\"" or "${" in value:
         return override
     if value[0] == "{" and not os.path.exists(value):  # noqa: PTH110

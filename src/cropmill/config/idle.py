@@ -33,6 +33,12 @@ def given_keys(overrides: Iterable[str]) -> list[str]:
     return [key for key in keys if not key.startswith(("hydra.", "hydra/"))]
 
 
+def differences(overrides: Sequence[Sequence[str]]) -> list[list[str]]:
+    """Each run's words that not all share."""
+    shared = set.intersection(*map(set, overrides))
+    return [[word for word in words if word not in shared] for words in overrides]
+
+
 def _under(key: str, sections: Iterable[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in sections)
 

@@ -16,7 +16,7 @@ ONLY_INTERPOLATED = (
     "data.recipe.weight_decay",
 )  # fmt: skip
 # For these, zero or false isn't the absence of something: it is on by other means, or zero is a value like any other.
-ZERO_MATTERS = ("seed", "data.split_seed", "data.background", "data.recipe.", "optim.")
+ZERO_MATTERS = ("seed", "data.split_seed", "data.fold", "data.background", "data.recipe.", "optim.")
 
 # The shared keys and groups that the commands that don't train read. `data.*` is a source's own keys, and so on.
 _DECODING = "data.threads data.exif data.value_range data.background"
@@ -73,6 +73,8 @@ def asks_for_nothing(key: str, config: Flat) -> bool:
         "logger": "csv",
         "logger.mode": "offline",
         "test.tta": "none",
+        "test.enabled": True,
+        "data.folds": None,
     }
     return value == anyway[key] if key in anyway else not value and not key.startswith(ZERO_MATTERS)
 
@@ -82,6 +84,7 @@ def rules(command: str, config: Flat) -> Rules:
         yield from _in_scoring(command, config)
     elif "data._target_" in config:
         yield from _about_data(config)
+        yield from [("data.group_column", "a pack keeps no groups")] if command == "pack" else ()
         yield from () if command == "pack" else (*_about_the_model(config), *_about_optimisation(config))
 
 
@@ -99,6 +102,10 @@ def _about_data(config: Flat) -> Rules:
     recipes = "data.recipe.normalize data.recipe.mean data.recipe.std"
     if reads_no_folder(str(config["data._target_"])):
         yield "data.root", NO_FOLDER
+    if config["data.folds"]:
+        yield "data.val_fraction", "data.folds takes its place"
+    else:
+        yield "data.fold", "it needs data.folds"
     if not config["data.start_size"]:
         yield "data.grow", "it needs data.start_size"
     if not is_stated and "Normalize" not in f"{config['aug.train']}{config['aug.eval']}":
@@ -133,10 +140,12 @@ def _about_the_model(config: Flat) -> Rules:
     if config["model.freeze"] and not config["model.unfreeze"]:
         yield "optim.layer_decay", "only the head is trained"
     if config["logger._target_"]:
-        yield "logger.mode logger.upload", "only logger=wandb reads it"
+        yield "logger.run_name logger.mode logger.upload", "only logger=wandb reads it"
     elif config["logger.name"] != "wandb":
-        keys = "logger.project logger.entity logger.group logger.tags logger.mode logger.upload"
+        keys = "logger.run_name logger.project logger.entity logger.group logger.tags logger.mode logger.upload"
         yield keys, "only logger=wandb reads it"
+    if not config["test.enabled"]:
+        yield "test.tta", "test.enabled is false"
     yield "data.recipe.only_own_classes", "only `cropmill evaluate` reads it"
 
 

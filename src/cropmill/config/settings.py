@@ -1,5 +1,6 @@
 """The configuration as checked, typed values. conf/base.yaml holds the defaults, and says what each key means."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
@@ -111,6 +112,17 @@ class DataSettings:
     interpolation: Literal["nearest", "bilinear", "bicubic"] | None
     recipe: Recipe
     options: dict[str, Any]  # the keys that only this source has
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    fold: Natural = 0
+    group_pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.folds and self.fold >= self.folds:
+            raise UserError(f"data.fold is {self.fold}, but {self.folds} folds are numbered 0 to {self.folds - 1}.")
+        try:
+            re.compile(self.group_pattern or "")
+        except re.error as error:
+            raise UserError(f"data.group_pattern '{self.group_pattern}' isn't a regular expression: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -204,6 +216,12 @@ class TrainerSettings:
 class ScoringSettings:
     tta: Literal["none", "flip", "translate"]
     precision: Precision
+    enabled: bool = True
+
+
+def direction_of(figure: str) -> Literal["max", "min"]:
+    """Which way is better, as far as its name tells."""
+    return "min" if "loss" in figure or "error" in figure else "max"
 
 
 @dataclass(frozen=True)
@@ -215,8 +233,7 @@ class CheckpointSettings:
 
     @property
     def direction(self) -> Literal["max", "min"]:
-        """`mode`, or else what the monitored figure's name suggests."""
-        return self.mode or ("min" if "loss" in self.monitor or "error" in self.monitor else "max")
+        return self.mode or direction_of(self.monitor)
 
     @property
     def sign(self) -> int:
@@ -235,6 +252,7 @@ class LoggerSettings:
     mode: Literal["online", "offline"] | None
     upload: Annotated[tuple[Literal["images", "code", "checkpoints"], ...], BeforeValidator(_listed)]
     options: dict[str, Any]  # arguments of the `target`
+    run_name: str | None = None
 
     @property
     def kind(self) -> str | None:

@@ -35,6 +35,7 @@ class Split:
     notes: Sequence[str] = ()  # what was passed over, for the user to see
     rows: Array = field(default_factory=lambda: np.array(-1))  # the images in use; all, unless given
     tables: Sequence[Path] = ()  # the files that the labels came from
+    groups: Sequence[str] | None = None  # for each image, such as its patient; a group is never split up
 
     def __post_init__(self) -> None:
         self.labels = np.asarray(self.labels, np.int64)
@@ -49,6 +50,8 @@ class Split:
                 )
         if self.labels.shape != (len(self.images),):
             raise UserError(f"{self.origin} has {len(self.images):,} images but {self.labels.size:,} labels.")
+        if self.groups is not None and len(self.groups) != len(self.labels):
+            raise UserError(f"{self.origin} has {len(self.images):,} images but {len(self.groups):,} groups.")
         if self.rows.ndim == 0:
             self.rows = np.arange(len(self.labels))
         used = self.labels[self.rows]

@@ -91,12 +91,17 @@ def _about_splits(data: ImageData) -> Rules:
     has_own_val = val is not None and val.images is not data.train_split.images
     if has_own_val and own.val_fraction:
         yield "data.val_fraction", "the dataset has a validation split of its own"
-    if val is None and own.val_fraction and data.settings.model.pretrained and is_imagenet(own):
-        yield "data.val_fraction", "pretrained weights have seen ImageNet's training images, so none are held out"
-    if (has_own_val or not own.val_fraction) and own.fraction == 1:
+    if val is None and (own.val_fraction or own.folds) and data.settings.model.pretrained and is_imagenet(own):
+        yield (
+            "data.val_fraction data.folds",
+            "pretrained weights have seen ImageNet's training images, so none are held out",
+        )
+    if (has_own_val or not (own.val_fraction or own.folds)) and own.fraction == 1:
         yield "data.split_seed", "no images are held out"
     if val is None:
         yield "trainer.check_val_every_n_epoch", "there are no validation images"
+    if len(data.dataset.splits) == 1:
+        yield "data.group_column data.group_pattern", "no images are held out"
 
 
 def _about_pixels(data: ImageData) -> Rules:

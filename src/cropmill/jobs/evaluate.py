@@ -36,7 +36,7 @@ from cropmill.training.module import Classifier
 
 MOST_OBLONG = 2  # rectangular evaluation crops what is longer than this many times its width
 SHAPE_STEPS = 7  # between a square and that
-LAYOUT_KEYS = ("split_folders", "label_file", "split_column")
+LAYOUT_KEYS = ("split_folders", "label_file", "split_column", "group_column", "group_pattern")
 
 
 def work(job: Job) -> None:
@@ -163,7 +163,7 @@ def _conclude(job: Job, split: Split, scoring: Scoring, selection: Selection, ab
         selection.name: outcomes.summary() | own
     }
     result = scores | {"split": selection.name, "trained_on": selection.trained_on, **about}
-    with prediction_file(folder.path / "predictions.csv") as add:
+    with prediction_file(folder.predictions) as add:
         rows = zip(
             outcomes.indices.tolist(), outcomes.best, outcomes.probabilities, outcomes.labels, kinds, strict=True
         )

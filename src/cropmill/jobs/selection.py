@@ -36,6 +36,7 @@ def select(job: Job, data: DataSettings, trained: Trained, is_own_data: bool, th
     """Only one split is read: the one that was asked for, or else test, val or all that there is."""
     wanted, source, spec = job.config["split"], cache(source_of(data)), trained.spec
     tried = ["val", "train"] if wanted == "val" else [wanted] if wanted else ["test", "val", "train"]
+    tried = [name for name in tried if not (name == "val" and is_own_data and data.folds)]  # a fold is part of train
     name = next((name for name in tried if source(name)), None)
     if name is None:
         kind = f"labelled {wanted}" if wanted else "labelled"

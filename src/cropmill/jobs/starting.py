@@ -23,6 +23,7 @@ from cropmill.models.weights import load_weights
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
+from cropmill.training.callbacks.position import seed_host
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 from cropmill.training.inputs import division_of
@@ -55,6 +56,7 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
         refuse_idle_for_data(job, data)
     model = settings.model
     size = data.train_pipeline().size
+    seed_host(settings.seed)
     torch.manual_seed(settings.seed)
     if donor:
         architecture = replace(donor.spec.architecture, num_classes=len(data.classes), drop_path=model.drop_path)

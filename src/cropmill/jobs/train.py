@@ -2,42 +2,43 @@
 
 import os
 import shlex
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 from torch import nn
 
+from cropmill.arguments import locate
 from cropmill.config.settings import Settings
-from cropmill.config.trust import findable, outside_modules, refuse_untrusted
+from cropmill.config.trust import findable, outside_modules, outside_names, refuse_untrusted
 from cropmill.console import say
+from cropmill.errors import UserError
 from cropmill.files import write_text
 from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
+from cropmill.jobs.concluding import conclude, score_best
 from cropmill.jobs.speed import compiles_model, has_own_code, speedups, too_small_a_batch
 from cropmill.jobs.starting import start_afresh, start_again
 from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
-from cropmill.launch.record import updated_record
+from cropmill.launch.record import record_attempt
 from cropmill.launch.sharing import share_nothing
 from cropmill.launch.signals import on_stop
-from cropmill.models.weights import load_weights
 from cropmill.reports import summary
-from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
-from cropmill.runs import checkpoint
+from cropmill.runs.code import OwnCode, changes_in
 from cropmill.runs.history import History
 from cropmill.runs.recovery import ResumePoint, keep_earlier, resume_point
 from cropmill.runs.state import State
-from cropmill.runs.trained import code_named_by, weights_file
+from cropmill.runs.trained import code_named_by
 from cropmill.training.assembly import build_callbacks, build_logger, build_module, in_order
 from cropmill.training.callbacks.checkpointing import AtomicCheckpointIO
 from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.callbacks.stopping import Agreeing
 from cropmill.training.hardware import Hardware
 from cropmill.training.loggers.csv import MetricsFile
-from cropmill.training.loggers.wandb import WandbRun, refuse_what_wandb_would
+from cropmill.training.loggers.wandb import WandbRun
+from cropmill.training.loggers.wandb_names import run_id_for, settle_names
 from cropmill.training.module import Classifier
 from cropmill.training.optim import default_lr_of
 from cropmill.training.run import Run
@@ -51,7 +52,7 @@ def work(job: Job) -> None:
     hardware.take()
     if hardware.ranks == 1 and not job.sweep:
         share_nothing()
-    refuse_what_wandb_would(settings.logger)
+    settings = replace(settings, logger=settle_names(job, settings.logger))
     point = resume_point(job.folder)
     run, network = _start(job, settings, hardware, point)
 
@@ -65,23 +66,26 @@ def work(job: Job) -> None:
     if faster := speedups(job, run, network, hardware):
         callbacks["speedups"] = faster
     _settle(job, run, hardware)
-    history, wandb_id = _open_folder(job, run, hardware, point) if is_first_rank() else (None, "")
+    code = _own_code(job, run)
+    history, wandb_id = _open_folder(job, run, hardware, point, code) if is_first_rank() else (None, "")
     logger = build_logger(job, run, wandb_id)
     _introduce(run, network, hardware, point)
     if configures_itself:
         say("note: the module has its own configure_optimizers, which may replace the optimiser above")
 
-    succeeded = False
+    ending = None
     try:
         loggers = [*filter(None, [logger]), MetricsFile(run, history)]
         trainer = _trainer(job, run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
         with on_stop(agreeing.receive):
             if not run.is_done:
                 trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
-            _conclude(job, run, scoring, _test(trainer, module, run, scoring, point), logger)
-        succeeded = True
+            conclude(job, run, scoring, score_best(trainer, module, run, scoring, point), logger)
+    except BaseException as error:
+        ending = error
+        raise
     finally:
-        if isinstance(logger, WandbRun) and (line := logger.finish(succeeded)):
+        if isinstance(logger, WandbRun) and (line := logger.finish(ending)):
             say(line)
     if settings.logger.kind == "tensorboard":
         say(f"To see the curves: tensorboard --logdir {shlex.quote(f'{job.folder.shown}/tensorboard')}")
@@ -96,8 +100,8 @@ def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint 
     else:
         data, spec, network = start_afresh(job, settings, hardware)
     run = Run(data, job.folder, spec, point.state if point else State())
-    run.weights = point.weights if point else "raw"
-    data.start = run.state.epoch, run.state.batch
+    run.weights, run.held_out = (point.weights, point.held_out) if point else ("raw", None)
+    data.start, data.is_in_sweep = (run.state.epoch, run.state.batch), bool(job.sweep)
     data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
     refuse_clashes(job, data, run.state.step)
     return run, network
@@ -112,7 +116,21 @@ def _settle(job: Job, run: Run, hardware: Hardware) -> None:
         os.environ.update(job.to_environment())
 
 
-def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | None) -> tuple[History, str]:
+def _own_code(job: Job, run: Run) -> OwnCode:
+    """The optimiser and the scheduler are made only once fitting starts, so their modules are imported here."""
+    names = outside_names(job.config)
+    for name in names:
+        with suppress(UserError):  # reported where it is used
+            locate(name)
+    code = OwnCode(names)
+    if run.state.step and not job.accepts_changes and (change := changes_in(code, run.folder)):
+        raise UserError(f"{change}. Restore it or, to go on with the new code, resume with accept_changes=true.")
+    return code
+
+
+def _open_folder(
+    job: Job, run: Run, hardware: Hardware, point: ResumePoint | None, code: OwnCode
+) -> tuple[History, str]:
     """Record this attempt. Gives metrics.csv, and the id of the W&B run."""
     folder, dataset, state = run.folder, run.data.dataset, run.state
     before = folder.read("run.json")
@@ -123,9 +141,9 @@ def _open_folder(job: Job, run: Run, hardware: Hardware, point: ResumePoint | No
         before.pop("data_fingerprint", None)
     if not (state.step and folder.signatures.exists()):
         save_signatures(folder, dataset.provenance)
-    record = updated_record(job, before, dataset.provenance.fingerprint, str(hardware), sorted(run.data.cached_splits))
-    from_agent = os.environ.get("WANDB_RUN_ID")
-    record["wandb_id"] = before.get("wandb_id") or from_agent or record["wandb_id"]
+    record = record_attempt(job, before, code, {"hardware": str(hardware), "cached": sorted(run.data.cached_splits)})
+    record = {"data_fingerprint": dataset.provenance.fingerprint, "wandb_id": run_id_for(job)} | record
+    record |= {"wandb_project": run.settings.logger.project} if run.settings.logger.kind == "wandb" else {}
     folder.write_config(job.config)
     folder.write("run.json", record | {"total_steps": run.data.total_steps})
     folder.set_status("running")
@@ -162,73 +180,3 @@ def _trainer(
         check_val_every_n_epoch=settings.check_val_every_n_epoch,
         log_every_n_steps=settings.log_every_n_steps,
     )
-
-
-class _BestWeights(Callback):
-    """Rank 0 reads them and hands them on, so that nodes need no shared disk."""
-
-    def __init__(self, path: Path | None, scoring: Scoring) -> None:
-        self._path, self._scoring, self.weights = path, scoring, "raw"
-
-    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        found = None
-        if trainer.is_global_zero and self._path:
-            spec, stored = checkpoint.load(weights_file(self._path))
-            found = checkpoint.scored_weights(stored), stored["weights"], spec.temperature
-        if found := trainer.strategy.broadcast(found):
-            state, self.weights, self._scoring.temperature = found
-            load_weights(pl_module, state, strict=False)
-
-
-def _test(
-    trainer: Trainer, module: Classifier, run: Run, scoring: Scoring, point: ResumePoint | None
-) -> dict[str, Any]:
-    """Score the best weights on the test split, or else on validation for the report. Gives what result.json holds."""
-    data, state, dataset = run.data, run.state, run.data.dataset
-    result: dict[str, Any] = {"val": state.best, "steps": state.step, "train_seconds": state.seconds}
-    result |= {"images_per_second": state.images / state.seconds, "data_wait": state.seconds_waited / state.seconds}
-    result["tta"] = run.settings.test.tta if dataset.test else "none"
-    if split := dataset.test or dataset.val:
-        path = run.folder.path if run.settings.callbacks.get("checkpointing") else None
-        if point and dataset.val and not state.best:  # best.ckpt is lost, and no step was left that would save one
-            path = point.path
-        best = _BestWeights(path, scoring)
-        trainer.callbacks.insert(0, best)  # type: ignore[attr-defined]
-        data.scored = [(split, data.preprocessing)]
-        trainer.test(module, datamodule=data, verbose=False)
-        result |= {"weights": best.weights, "temperature": scoring.temperature}
-    if dataset.test:
-        result["test"] = scoring.outcomes["raw"].summary() | scoring.metric_values["raw"]
-        run.write_row(trainer, run.publish(trainer, "evaluation", scoring.figures("raw", "test")))
-        for logger in trainer.loggers:
-            logger.finalize("success")
-    monitor = run.settings.checkpoint
-    result["monitor"] = {"name": monitor.monitor, "mode": monitor.direction, "value": state.best_value}
-    return result | {"figures": state.latest}
-
-
-def _conclude(job: Job, run: Run, scoring: Scoring, result: dict[str, Any], logger: Logger | None) -> None:
-    if not is_first_rank():
-        return
-    data, state, dataset = run.data, run.state, run.data.dataset
-    name, split = ("test", dataset.test) if dataset.test else ("val", dataset.val)
-    outcomes = scoring.outcomes["raw"] if split else None
-    mistakes, samples = worst_mistakes(split, outcomes), augmented_samples(data)
-    if isinstance(logger, WandbRun):
-        if outcomes:
-            logger.log_classes(name, outcomes, data.classes)
-        logger.log_images("mistakes", mistakes)
-        logger.log_images("samples", samples)
-    write_report(job, result, name, outcomes, data.classes, mistakes, samples)
-    run.folder.set_status("finished", **result)
-    if split:
-        summary.show_scores(result, list(scoring.metric_values["raw"]))
-    if state.step < data.total_steps:
-        why = (
-            "as a callback asked"
-            if state.stopped_short_of
-            else f"after {state.stale} validation(s) without a better one"
-        )
-        say(f"Stopped early, {why}.")
-    summary.tell_of_speed(result, data)
-    say(f"Run folder: {run.folder.shown}")

@@ -22,6 +22,7 @@ from cropmill.config.trust import also_found_in
 from cropmill.errors import UserError
 from cropmill.files import given_path, write_text
 from cropmill.launch.job import Hooks, Job
+from cropmill.launch.origin import rebased
 
 
 class Launch:
@@ -33,7 +34,7 @@ class Launch:
         self._command, self._config_name, self._config_dir = command, config_name, config_dir
         self._loader = config_loader(config_dir)
         self._parser = OverridesParser.create(self._loader)
-        self.sweeps = sweeps
+        self.sweeps, self.is_recorded = sweeps, False
         self.master = self._compose(overrides)
         if self.master.hydra.mode is RunMode.MULTIRUN and not sweeps:  # a config file asks for a sweep
             self.sweeps = True
@@ -59,7 +60,7 @@ class Launch:
             HydraConfig.instance().set_config(composed)
             env = {str(name): str(value) for name, value in own.job.env_set.items()}
             with env_override(env):
-                config = resolved(composed, own)
+                config = rebased(resolved(composed, own), self._config_dir)
             job = Job(self._command, own.runtime.output_dir, config, self._config_dir, sweep and str(sweep), env=env)  # type: ignore[arg-type]
             job.hooks = _HydraHooks(self, job, composed)
             jobs.append(job)
@@ -129,7 +130,8 @@ class _HydraHooks(Hooks):
     def start(self) -> None:
         job, own = self._job, self._composed.hydra
         HydraConfig.instance().set_config(self._composed)
-        if job.sweep and Path(job.sweep).is_dir() and own.job.num == 0:
+        if job.sweep and Path(job.sweep).is_dir() and not self._launch.is_recorded:
+            self._launch.is_recorded = True
             write_text(Path(job.sweep, "multirun.yaml"), OmegaConf.to_yaml(self._launch.master))
         if own.output_subdir is not None:
             stored = {"config": self._task_config(), "hydra": {"hydra": own}, "overrides": own.overrides.task}

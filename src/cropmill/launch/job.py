@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 from cropmill.config.compose import unquoted
 from cropmill.config.idle import key_of
 from cropmill.errors import UserError
+from cropmill.files import given_path
 from cropmill.launch.cluster import is_first_rank, outside_launch
 from cropmill.runs.folder import FILES, RunFolder, monitored_value
+from cropmill.runs.identity import PATHS
 
 VARIABLE = "CROPMILL_JOB"
 
@@ -35,6 +38,8 @@ class Job:
     name: str | None = None  # what sets it apart from the sweep's other jobs
     env: dict[str, str] = field(default_factory=dict)  # for its worker; never stored, as it may hold keys
     in_process: bool = False  # to be done in the command's own process, if it needs only one
+    is_submitted: bool = False  # by a launcher plugin, which gives it a command of its own
+    accepts_changes: bool = False  # it may resume though the user's own code has changed
     hooks: Hooks = field(default_factory=Hooks)
 
     @property
@@ -48,6 +53,12 @@ class Job:
     @property
     def typed_overrides(self) -> list[str]:
         return list(map(unquoted, self.overrides))
+
+    @property
+    def typed_command(self) -> str:
+        """What would start it again."""
+        flags = ["--config-dir", self.config_dir] if self.config_dir else []
+        return shlex.join(["cropmill", self.command.replace("_", "-"), *self.typed_overrides, *flags])
 
     @property
     def best_value(self) -> float | None:
@@ -79,10 +90,14 @@ class Job:
                     f"{folder.shown} already holds a {name}, which this would replace. Choose another folder."
                 )
 
-    def claim(self) -> None:
-        """Make the folder this job's. Paths become absolute, so that it resumes from anywhere."""
-        for group, key in ("data", "root"), ("model", "init_from"), ("module", "teacher"):
+    def make_paths_absolute(self) -> None:
+        """So that it resumes from anywhere."""
+        for group, key in (path.split(".") for path in PATHS):
             if isinstance(self.config[group].get(key), str | int):
-                self.config[group][key] = str(Path(str(self.config[group][key])).expanduser().absolute())
+                self.config[group][key] = str(given_path(self.config[group][key]).absolute())
+
+    def claim(self) -> None:
+        """Make the folder this job's."""
+        self.make_paths_absolute()
         if is_first_rank():
             self.folder.write_config(self.config)

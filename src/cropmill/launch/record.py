@@ -1,45 +1,64 @@
-"""run.json: how a run was made, and on what data."""
+"""run.json and code/: how a run was made, from what code, and on what data."""
 
 import platform
-import secrets
-import shlex
 import subprocess
 import time
+from functools import cache
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from cropmill.files import atomically
 from cropmill.launch.job import Job
+from cropmill.runs.code import OwnCode, last_code
 
 PACKAGES = (
     "cropmill", "torch", "torchvision", "pytorch-lightning", "torchmetrics", "timm", "hydra-core", "numpy", "pillow",
     "simplejpeg", "wandb",
 )  # fmt: skip
+MOST_DIFF = 10 << 20  # bytes
 
 
-def git(*arguments: str) -> str | None:
+def git(*arguments: str) -> bytes | None:
     try:
-        done = subprocess.run(
-            ["git", "-c", "core.fsmonitor=false", *arguments], capture_output=True, text=True, timeout=10
-        )
+        done = subprocess.run(["git", "-c", "core.fsmonitor=false", *arguments], capture_output=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return done.stdout.strip() if done.returncode == 0 else None
+    return done.stdout if done.returncode == 0 else None
 
 
-def updated_record(
-    job: Job, before: dict[str, Any], data_fingerprint: str, hardware: str, cached: list[str]
-) -> dict[str, Any]:
-    """The first attempt's command, ids and fingerprint stay, and each attempt adds its own circumstances."""
-    commit = git("rev-parse", "HEAD")
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in PACKAGES}
+
+
+def _commit_and_diff(job: Job, code: OwnCode) -> tuple[str | None, bytes]:
+    """Of the repository that holds the user's modules, or else their config folder, or else the current folder."""
+    places = [*(str(file.parent) for file in code.files.values()), job.config_dir]
+    for place in dict.fromkeys([*filter(None, places), "."]):
+        if commit := git("-C", place, "rev-parse", "HEAD"):
+            return commit.decode().strip(), git(
+                "-C", place, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD"
+            ) or b""
+    return None, b""
+
+
+def record_attempt(job: Job, before: dict[str, Any], code: OwnCode, circumstances: dict[str, Any]) -> dict[str, Any]:
+    """The new run.json. The first attempt's command stays, and each attempt adds its own circumstances and code."""
+    (commit, diff), attempts = _commit_and_diff(job, code), before.get("attempts", [])
+    folder = job.folder.code / f"attempt-{len(attempts) + 1}"
+    if code.digests != last_code(before):
+        code.save(folder)
+    if 0 < len(diff) <= MOST_DIFF:
+        with atomically(folder / "uncommitted.diff") as file:
+            file.write_bytes(diff)
     attempt = {
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-        "hardware": hardware,
-        "cached": cached,
+        **circumstances,
         "python": platform.python_version(),
-        "packages": {name: version(name) for name in PACKAGES},
+        "packages": versions(),
         "git_commit": commit,
-        "git_changed": commit and bool(git("status", "--porcelain", "--untracked-files=no")),
+        "git_changed": commit and bool(diff),
+        "code": code.digests,
     }
-    first = {"command": shlex.join(["cropmill", job.command, *job.typed_overrides]), "wandb_id": secrets.token_hex(6)}
-    first["data_fingerprint"] = data_fingerprint
-    return first | before | {"attempts": [*before.get("attempts", []), attempt]}
+    return {"command": job.typed_command, "directory": str(Path.cwd())} | before | {"attempts": [*attempts, attempt]}

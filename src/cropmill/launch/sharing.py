@@ -5,7 +5,7 @@ import pickle
 import shutil
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,9 +18,10 @@ from xxhash import xxh3_128_hexdigest
 from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.launch.cluster import outside_launch
+from cropmill.system import memory_file
 
 T = TypeVar("T")
-VARIABLE = "CROPMILL_SHARED"
+VARIABLE, MEMORY = "CROPMILL_SHARED", "CROPMILL_SHARED_MEMORY"
 
 
 def _owner() -> psutil.Process:
@@ -37,8 +38,9 @@ def shared_folder() -> Iterator[None]:
     """Meanwhile, new processes are told of one. Its name says whose it is, so that none is ever read again."""
     owner, root = _owner(), user_cache_path("cropmill") / "shared" / socket.gethostname()
     folder = root / f"{owner.pid}-{owner.create_time():.0f}-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    memory, path = memory_file() or (nullcontext(), "")
     try:
-        with env_override({VARIABLE: str(folder)}):
+        with memory, env_override({VARIABLE: str(folder), MEMORY: path}):
             yield
     finally:
         with suppress(OSError, ValueError):  # those of killed commands go too
@@ -56,7 +58,7 @@ def once(key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], boo
     """The first to ask for `key` makes the value, and the others wait and read it. If it fails, the next tries."""
     if VARIABLE not in os.environ:
         return make()
-    path = Path(os.environ[VARIABLE], xxh3_128_hexdigest(ascii(key).encode()))
+    path = _place_of(key)
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):  # with no folder or no locks, each does its own work
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -69,3 +71,17 @@ def once(key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], boo
     with suppress(OSError, EOFError):
         return pickle.loads(path.read_bytes())
     return make()
+
+
+def lasting_memory(key: object, fits: Callable[[], bool]) -> str | None:
+    """The path of a file in memory that outlasts this job. There is one, and the first `key` that `fits` has it."""
+    if VARIABLE not in os.environ or not os.environ.get(MEMORY) or outside_launch():
+        return None
+    claim = _place_of(MEMORY)
+    if not (claim.exists() or fits()):
+        return None
+    return os.environ[MEMORY] if once(MEMORY, lambda: key, lambda _: True) == key and claim.exists() else None
+
+
+def _place_of(key: object) -> Path:
+    return Path(os.environ[VARIABLE], xxh3_128_hexdigest(ascii(key).encode()))

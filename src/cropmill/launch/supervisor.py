@@ -1,13 +1,15 @@
 """Starts each job as a process of its own, passes signals on to it, and says how it ended."""
 
+import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from multiprocessing.connection import wait
+from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
@@ -16,13 +18,15 @@ from cropmill.console import complain
 from cropmill.errors import UserError
 from cropmill.files import writing
 from cropmill.launch.cluster import is_first_rank
+from cropmill.launch.forking import Forked
 from cropmill.launch.job import Job
 from cropmill.launch.sharing import shared_folder
 from cropmill.launch.signals import STOPS, on_stop
+from cropmill.launch.slots import Slots
 from cropmill.runs.folder import RunFolder
-from cropmill.system import KILL, send_signal, signal_behind
+from cropmill.system import CAN_FORK, KILL, send_signal, signal_behind
 
-POLL = 0.1  # seconds
+POLL = 0.05  # seconds
 
 
 def lock_of(folder: RunFolder) -> FileLock:
@@ -37,21 +41,42 @@ def lock_of(folder: RunFolder) -> FileLock:
 
 
 class Worker:
-    def __init__(self, job: Job, slot: int, slots: int) -> None:
+    def __init__(self, job: Job, slot: int, slots: Slots) -> None:
         self.job, self.slot = job, slot
         self.pruned = False
         self._family: set[psutil.Process] = set()
-        self._looked = 0.0
+        self._looked = time.monotonic()
+        self._pulse: dict[str, Any] = {}
         self._lock = lock_of(job.folder) if is_first_rank() else None
         with writing(job.folder.path):
             job.folder.path.mkdir(parents=True, exist_ok=True)
             if is_first_rank():
                 job.folder.error.unlink(missing_ok=True)
             job.hooks.start()
-        env = os.environ | job.to_environment() | _share_of_machine(slot, slots) | job.env
+        env = os.environ | job.to_environment() | slots.environment(slot) | job.env
         env |= {"CROPMILL_PARENT": str(os.getpid()), "PYTHONSAFEPATH": "1"}
-        with job.folder.log.open("a") if slots > 1 else nullcontext() as output:
-            self.process = subprocess.Popen([sys.executable, "-m", "cropmill.launch.worker"], env=env, stdout=output)
+        self.process: subprocess.Popen[bytes] | Forked
+        with job.folder.log.open("a") if slots.count > 1 else nullcontext() as output:
+            # Libraries read variables as they are imported, so a job that sets some must import them for itself.
+            if CAN_FORK and job.sweep and not (job.env or job.is_submitted):
+                self.process = Forked(env, output.fileno() if output else 1)
+            else:
+                self.process = subprocess.Popen(
+                    [sys.executable, "-m", "cropmill.launch.worker"], env=env, stdout=output
+                )
+
+    @property
+    def pulse(self) -> dict[str, Any]:
+        """What a job that runs beside others last said of itself."""
+        with suppress(OSError, ValueError):
+            self._pulse = json.loads(self.job.folder.pulse.read_bytes())
+        return self._pulse
+
+    def prune(self) -> None:
+        self.pruned = True
+        with writing(self.job.folder.path):
+            self.job.folder.pruning.touch()
+        send_signal(self.process, signal.SIGTERM)
 
     def has_ended(self) -> bool:
         if time.monotonic() - self._looked > 1:
@@ -69,6 +94,9 @@ class Worker:
                 member.kill()
         if code and is_first_rank():
             self._record_end(code)
+        for note in self.job.folder.pulse, self.job.folder.pruning:
+            with suppress(OSError):
+                note.unlink()
         if self._lock:
             self._lock.release()
         self.job.hooks.end(
@@ -95,37 +123,14 @@ class Worker:
             )
 
 
-def _share_of_machine(slot: int, slots: int) -> dict[str, str]:
-    """GPUs, or else cores, for one of several jobs that run at once."""
-    if slots == 1:
-        return {}
-    share = {"CROPMILL_SLOT": f"{slot}/{slots}"}
-    gpus = _gpus()
-    if len(gpus) >= slots:
-        each = len(gpus) // slots
-        return share | {"CUDA_VISIBLE_DEVICES": ",".join(gpus[slot * each : (slot + 1) * each])}
-    return share | ({"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {})
-
-
-def _gpus() -> list[str]:
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name]
-    if not shutil.which("nvidia-smi"):
-        return []
-    listing = subprocess.run(
-        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
-    )
-    return listing.stdout.split() if listing.returncode == 0 else []
-
-
 def supervise(
     jobs: Iterable[Job],
-    parallel: int = 1,
+    slots: Slots | None = None,
     watch: Callable[[Worker], None] = lambda worker: None,
     ended: Callable[[Worker], None] = lambda worker: None,
 ) -> int:
-    """Run the jobs, `parallel` at a time. Returns the signal that cut this short, or 0. A second Ctrl-C kills."""
-    waiting, running, received = iter(jobs), list[Worker](), list[int]()
+    """Run the jobs, one in each slot. Returns the signal that cut this short, or 0. A second Ctrl-C kills."""
+    waiting, running, received, slots = iter(jobs), list[Worker](), list[int](), slots or Slots()
 
     def pass_on(number: int) -> None:
         received.append(number)
@@ -135,13 +140,17 @@ def supervise(
     with on_stop(pass_on) as displaced, shared_folder():
         try:
             while True:
-                while len(running) < parallel and not received and (job := next(waiting, None)):
-                    slot = min(set(range(parallel)) - {worker.slot for worker in running})
-                    running.append(Worker(job, slot, parallel))
+                while len(running) < slots.open and not received and (job := next(waiting, None)):
+                    slot = min(set(range(slots.count)) - {worker.slot for worker in running})
+                    running.append(Worker(job, slot, slots))
+                    for number in received:  # those that came while it was starting
+                        send_signal(running[-1].process, number)
                 if not running:
                     break
-                time.sleep(POLL)
+                sentinels = [own.process.sentinel for own in running if isinstance(own.process, Forked)]
+                wait(sentinels, POLL) if sentinels else time.sleep(POLL)
                 for worker in list(running):
+                    slots.learn(worker.pulse)
                     if worker.has_ended():
                         running.remove(worker)
                         worker.close()

@@ -18,9 +18,9 @@ from cropmill.errors import UserError, about_the_disk
 from cropmill.launch.cluster import is_first_rank, outside_launch
 from cropmill.launch.imports import imported
 from cropmill.launch.job import Job
-from cropmill.launch.signals import Stopped
+from cropmill.launch.signals import STOPS, Stopped
 from cropmill.runs.folder import RunFolder
-from cropmill.system import close_all_and_fail_after, is_alive, keep_to_cores
+from cropmill.system import close_all_and_fail_after, hold_signals, is_alive, keep_to_cores
 
 GRACE = 20  # seconds
 
@@ -93,6 +93,7 @@ def do(job: Job, load: Callable[[str], ModuleType]) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training starts there is nothing to save
+    hold_signals(STOPS, False)
     parent = die_with_parent()
     keep_to_own_cores()
     job = Job.from_environment()

@@ -91,9 +91,10 @@ class Architecture:
             with torch.no_grad():
                 shape = tuple(logits_in(network.eval()(torch.zeros(1, self.channels, *size))).shape)
         except (RuntimeError, AssertionError, ValueError) as error:
+            reason = (str(error) or "a check of its own fails").splitlines()[0].rstrip(".")
             raise UserError(
                 f"{self.name} can't take {size[0]}×{size[1]} images with {self.channels} channel(s): "
-                f"{(str(error) or 'a check of its own fails').splitlines()[0].rstrip('.')}. Change data.image_size or data.eval_size, or the model."
+                f"{reason}. Change data.image_size or data.eval_size, or the model."
             ) from error
         network.train(training)
         if shape != (1, self.num_classes):

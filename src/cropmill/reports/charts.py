@@ -1,7 +1,8 @@
-"""The numbers behind a line chart, which base.html draws as SVG, and a confusion matrix as a picture."""
+"""The numbers behind a line chart, which plot.svg draws as SVG, and a confusion matrix as a picture."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ PICTURE_SIDE = 1000
 class Series(NamedTuple):
     name: str
     points: Sequence[tuple[float, float]]
+    spreads: Sequence[float] = ()  # a band reaches so far above and below each point
+    is_joined: bool = True
 
     @classmethod
     def of(cls, name: str, rows: Sequence[Mapping[str, float]], across: str, up: str) -> "Series":
@@ -43,12 +46,19 @@ def _axis(
 
 def line_chart(title: str, across: str, series: Sequence[Series], log_x: bool = False) -> dict[str, Any] | None:
     """None, if there is nothing to draw."""
-    finite = [(name, [point for point in points if math.isfinite(point[1])]) for name, points in series]
-    lines = [(name, [*points[:: -(-len(points) // MOST_POINTS)], points[-1]]) for name, points in finite if points]
+    lines = []
+    for own in series:
+        points = [
+            (*point, spread)
+            for point, spread in zip(own.points, own.spreads or repeat(0.0), strict=False)
+            if math.isfinite(point[1])
+        ]
+        lines += [(own, [*points[:: -(-len(points) // MOST_POINTS)], points[-1]])] if points else []
     if not lines:
         return None
-    x, x_ticks = _axis([p[0] for _, points in lines for p in points], LEFT, WIDTH - MARGIN, log_x)
-    y, y_ticks = _axis([p[1] for _, points in lines for p in points], HEIGHT - BOTTOM, MARGIN, False)
+    x, x_ticks = _axis([a for _, points in lines for a, _, _ in points], LEFT, WIDTH - MARGIN, log_x)
+    heights = [b + side * spread for _, points in lines for _, b, spread in points for side in (-1, 1)]
+    y, y_ticks = _axis(heights, HEIGHT - BOTTOM, MARGIN, False)
     return {
         "title": title,
         "across": across,
@@ -56,8 +66,16 @@ def line_chart(title: str, across: str, series: Sequence[Series], log_x: bool = 
         "x_ticks": x_ticks,
         "y_ticks": y_ticks,
         "lines": [
-            (name, COLOURS[n % len(COLOURS)], [(x(a), y(b)) for a, b in points])
-            for n, (name, points) in enumerate(lines)
+            {
+                "name": own.name,
+                "colour": COLOURS[n % len(COLOURS)],
+                "is_joined": own.is_joined,
+                "points": [(x(a), y(b)) for a, b, _ in points],
+                "band": [
+                    (x(a), y(b + side * spread)) for side in (1, -1) for a, b, spread in points[::side] if own.spreads
+                ],
+            }
+            for n, (own, points) in enumerate(lines)
         ],
     }
 

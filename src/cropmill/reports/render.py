@@ -2,10 +2,11 @@
 
 import base64
 import io
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL import Image
 
 from cropmill.console import percent
@@ -21,10 +22,15 @@ def data_uri(image: Image.Image) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+@cache
+def template(name: str) -> Template:
     loader = PackageLoader("cropmill.reports")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"data_uri": data_uri, "percent": percent}
-    write_text(path, environment.get_template(template).render(values))
+    return environment.get_template(name)
+
+
+def write_page(path: Path, name: str, **values: Any) -> None:
+    write_text(path, template(name).render(values))

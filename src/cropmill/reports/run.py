@@ -1,17 +1,16 @@
 """A run's report.html."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from PIL import Image
 
 from cropmill.data.loading.loader import Loader
 from cropmill.data.split import Split
+from cropmill.files import as_yaml
 from cropmill.launch.job import Job
 from cropmill.reports.charts import Series, confusion_image, line_chart
 from cropmill.reports.pictures import as_pictures, thumbnail
@@ -62,12 +61,12 @@ def write_report(
     rows = read_history(job.folder.metrics)
     curves = {
         "Loss": {"train/loss": "train, with smoothing", "val/loss": "val", "val_ema/loss": "val (EMA)"},
-        "Top-1 accuracy": {"val/top1": "val", "val_ema/top1": "val (EMA)"},
+        "Top-1 accuracy": {"train/top1": "train, augmented", "val/top1": "val", "val_ema/top1": "val (EMA)"},
         "Learning rate": {"lr": "lr"},
         "Images a second": {"images_per_second": "training"},
     }
     for name in dict.fromkeys(name for row in rows for name in row if name not in COLUMNS):  # the user's own
-        if not name.startswith("test/"):
+        if not name.startswith("test/") and name != "train/top1":
             curves.setdefault(name.rpartition("/")[2], {})[name] = name
     charts = [
         line_chart(title, "epoch", [Series.of(name, rows, "epoch", key) for key, name in lines.items()])
@@ -77,14 +76,14 @@ def write_report(
         job.folder.path / "report.html",
         "run.html",
         title=job.name or job.folder.path.name,
-        command=shlex.join(["cropmill", job.command, *job.typed_overrides]),
+        command=job.typed_command,
         result=result,
         scores=score_rows(result),
         split=split,
         charts=[chart for chart in charts if chart],
         mistakes=mistakes,
         samples=samples,
-        config=yaml.safe_dump(job.config, sort_keys=False, allow_unicode=True),
+        config=as_yaml(job.config),
         **(_by_class(outcomes, classes) if outcomes else {"per_class": []}),
     )
 

@@ -1,7 +1,9 @@
 """The files of a run folder."""
 
 import json
+import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,8 +11,8 @@ from typing import Any
 import yaml
 
 from cropmill.errors import UserError
-from cropmill.files import write_json, write_text
-from cropmill.runs.migrations import config_from_format_1
+from cropmill.files import as_yaml, from_yaml, write_json, write_text
+from cropmill.runs.migrations import config_from_format_1, with_later_keys
 
 VERSION = 2
 # What a job writes, and so what may not be in its folder before.
@@ -36,7 +38,7 @@ class RunFolder:
 
     @property
     def files(self) -> list[Path]:
-        return [self.path / name for name in FILES] + [self.path / "checkpoints", self.earlier]
+        return [self.path / name for name in FILES] + [self.path / "checkpoints", self.earlier, self.code]
 
     @property
     def signatures(self) -> Path:
@@ -74,6 +76,25 @@ class RunFolder:
         return self.path / "error.txt"
 
     @property
+    def code(self) -> Path:
+        """Copies of the user's own modules."""
+        return self.path / "code"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.csv"
+
+    @property
+    def pulse(self) -> Path:
+        """While the job runs beside others: how far it is, and the memory that it needs."""
+        return self.path / ".pulse"
+
+    @property
+    def pruning(self) -> Path:
+        """There while a search is stopping the job."""
+        return self.path / ".pruning"
+
+    @property
     def shown(self) -> str:
         return shown(self.path)
 
@@ -82,14 +103,14 @@ class RunFolder:
         return f"cropmill train resume={shlex.quote(self.shown)}"
 
     def write_config(self, config: dict[str, Any]) -> None:
-        write_text(self.config_file, yaml.safe_dump(config | {"format": VERSION}, sort_keys=False, allow_unicode=True))
+        write_text(self.config_file, as_yaml(config | {"format": VERSION}))
 
     def config(self) -> dict[str, Any]:
         """Plain YAML: nothing in it is resolved or run."""
         try:
-            config: dict[str, Any] = yaml.safe_load(self.config_file.read_text("utf-8"))
+            config: dict[str, Any] = from_yaml(self.config_file.read_text("utf-8"))
             version = int(config.pop("format"))
-            config = config_from_format_1(config) if version == 1 else config
+            config = with_later_keys(config_from_format_1(config) if version == 1 else config)
         except FileNotFoundError:
             raise UserError(f"{self.shown} isn't a run folder: it has no config.yaml. Look under outputs/.") from None
         except (OSError, yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError):
@@ -128,6 +149,21 @@ class RunFolder:
             if key == "earlier" or (status != "finished" and key not in ("status", "error"))
         }
         self.write("result.json", {"status": status} | blank | kept | more)
+
+
+def runs_under(root: Path, depth: int = 3) -> list[RunFolder]:
+    """Those that have begun, in the order of their numbers. A search's own folder isn't one."""
+    results = (file for level in range(depth + 1) for file in root.glob("*/" * level + "result.json"))
+    return _in_order(file.parent for file in results if file.with_name("config.yaml").exists())
+
+
+def jobs_of(sweep: Path) -> list[RunFolder]:
+    return _in_order(file.parent for file in sweep.glob("*/config.yaml"))
+
+
+def _in_order(paths: Iterable[Path]) -> list[RunFolder]:
+    ordered = sorted(paths, key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(12), str(path)))
+    return list(map(RunFolder, ordered))
 
 
 def monitored_value(result: dict[str, Any]) -> float | None:

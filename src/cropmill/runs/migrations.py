@@ -3,7 +3,7 @@
 from importlib.resources import files
 from typing import Any
 
-import yaml
+from cropmill.files import from_yaml
 
 Plain = dict[str, Any]
 SOURCES = "cropmill.data.sources."
@@ -11,6 +11,12 @@ SOURCES = "cropmill.data.sources."
 READ_AS_THEN: dict[str, Plain] = {
     f"{SOURCES}folder.folder": {"split_folders": False, "label_file": False},
     f"{SOURCES}csv.csv": {"split_column": False},
+}
+LATER_KEYS: dict[str, Plain] = {  # each with the value that means what was done before it existed
+    "data": {"folds": None, "fold": 0, "group_pattern": None},
+    "model": {"cuda_graph": None},
+    "test": {"enabled": True},
+    "logger": {"run_name": None},
 }
 LARGE_WEIGHTS = ("resnet18.a1_in1k", "resnet50.a1_in1k")
 
@@ -28,12 +34,15 @@ def data_from_format_1(data: Plain) -> Plain:
 
 def config_from_format_1(config: Plain) -> Plain:
     """The parts that could not be chosen then are the default ones."""
-    base = yaml.safe_load((files("cropmill.conf") / "base.yaml").read_text("utf-8"))
+    base = from_yaml((files("cropmill.conf") / "base.yaml").read_text("utf-8"))
     parts = {name: base[name] for name in ("pdb", "module", "loss", "scheduler", "metrics", "callbacks")}
     sections = {name: {"_target_": None} | config[name] for name in ("optim", "logger")}
     monitor = {"checkpoint": {"monitor": "val/top1", "mode": None} | config["checkpoint"]}
-    sections["model"] = {"cuda_graph": None} | config["model"]
     return parts | config | sections | monitor | {"data": data_from_format_1(config["data"])}
+
+
+def with_later_keys(config: Plain) -> Plain:
+    return config | {name: keys | config[name] for name, keys in LATER_KEYS.items() if name in config}
 
 
 def state_from_format_1(state: Plain) -> Plain:

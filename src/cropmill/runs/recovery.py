@@ -4,6 +4,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+from torch import Tensor
+
 from cropmill.errors import UserError
 from cropmill.files import atomically
 from cropmill.runs import checkpoint
@@ -18,6 +20,7 @@ class ResumePoint(NamedTuple):
     spec: ModelSpec
     state: State
     weights: str  # raw or ema
+    held_out: Tensor | None  # the best weights' answers for the validation images
     notes: list[str]  # about checkpoints that are missing or damaged
 
 
@@ -28,7 +31,7 @@ def resume_point(folder: RunFolder) -> ResumePoint | None:
         try:
             spec, stored = checkpoint.load(path)
             state = State(**(state_from_format_1(stored["state"]) if spec.version == 1 else stored["state"]))
-            whole.append(ResumePoint(path, spec, state, stored["weights"], []))
+            whole.append(ResumePoint(path, spec, state, stored["weights"], stored.get("held_out"), []))
         except DamagedError:
             faults[path] = "damaged" if path.exists() else "missing"
     if not whole:
@@ -46,6 +49,7 @@ def resume_point(folder: RunFolder) -> ResumePoint | None:
             f"{shown(folder.best)} is {faults[folder.best]}, so the best weights are chosen from here on"
         )
         point.state.best, point.state.best_value, point.state.stale = None, None, 0
+        point = point._replace(held_out=None)
     return point
 
 
@@ -54,7 +58,7 @@ def keep_earlier(folder: RunFolder, is_starting_over: bool) -> None:
     result = folder.result
     if result.get("status") == "finished":
         place = folder.earlier / f"step-{result['steps']}"
-        for path in folder.config_file, folder.metrics, folder.path / "report.html", folder.best:
+        for path in folder.config_file, folder.metrics, folder.path / "report.html", folder.predictions, folder.best:
             _copy(path, place)
         scores = {key: value for key, value in result.items() if key not in ("earlier", "format", "status")}
         others = [own for own in result.get("earlier", []) if own["steps"] != result["steps"]]

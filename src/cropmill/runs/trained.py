@@ -1,6 +1,7 @@
 """A network that is ready for use, with its classes and its preprocessing."""
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,20 +16,21 @@ from cropmill.arguments import build
 from cropmill.augment.plan import Target
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.config.settings import Settings
-from cropmill.config.trust import findable, refuse_untrusted
+from cropmill.config.trust import findable, outside_names, refuse_untrusted
 from cropmill.data import Files, Split
 from cropmill.data.decoding.policy import settle_policy
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
 from cropmill.data.sources.wordnet import sorted_ids
 from cropmill.errors import UserError
-from cropmill.files import given_path
+from cropmill.files import given_path, printable
 from cropmill.models.build import Architecture, expected_input, logits_in
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
 from cropmill.models.weights import load_weights
 from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import ModelSpec
+from cropmill.runs.code import OwnCode, changes_in
 from cropmill.runs.folder import RunFolder
 
 
@@ -129,6 +131,11 @@ class Trained:
         with findable(code_named_by(spec), config_dir), torch.random.fork_rng([]):
             network = build_model(spec)
             spec.preprocessing.pipeline()  # imports any ops of the user's while they can be found
+        folder = RunFolder.holding(weights_file(path))
+        if folder and (change := changes_in(OwnCode(outside_names(code_named_by(spec))), folder)):
+            logging.getLogger("cropmill").warning(
+                "warning: %s. The model may now give other answers.", printable(change)
+            )
         try:
             load_weights(network, state)
         except RuntimeError as error:

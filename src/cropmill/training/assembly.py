@@ -13,8 +13,11 @@ from cropmill.errors import UserError
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.runs.history import History
+from cropmill.system import jobs_at_once
+from cropmill.training.callbacks.accuracy import TrainingAccuracy
 from cropmill.training.callbacks.monitor import Monitor
 from cropmill.training.callbacks.position import Position
+from cropmill.training.callbacks.pulse import Pulse
 from cropmill.training.callbacks.recording import Recording
 from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.callbacks.stopping import Agreeing, Leaving
@@ -89,7 +92,9 @@ def in_order(
         agreeing,
         *saving,
         Leaving(run),
+        TrainingAccuracy(),
         *others,
+        *([Pulse(run)] if jobs_at_once() > 1 else []),
         Monitor(run, scoring),
     ]
 

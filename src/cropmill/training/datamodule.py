@@ -5,11 +5,14 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
+from xxhash import xxh3_64_hexdigest
 
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.augment.random import Array
 from cropmill.config.settings import Settings
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.photos import Photos
@@ -19,8 +22,9 @@ from cropmill.data.loading.order import Order
 from cropmill.data.split import Split
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
+from cropmill.launch.sharing import lasting_memory
 from cropmill.models.build import PretrainedInput, expected_input
-from cropmill.system import free_memory, usable_cores
+from cropmill.system import free_memory, jobs_at_once, usable_cores
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s. It saves 3 to 50 ns a pixel on a CPU, and a hundredth of that on a GPU.
@@ -44,6 +48,7 @@ class ImageData(LightningDataModule):
         self.device, self.threads = torch.device(device), threads
         self.start: tuple[int, int] | None = None  # the epoch and batch that training resumes at
         self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
+        self.is_in_sweep = False
         self._loaders: dict[tuple[str, torch.device, int], Loader] = {}
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
         # Built now, so that a faulty list of ops is refused before anything else is done.
@@ -61,9 +66,13 @@ class ImageData(LightningDataModule):
         donor: Provenance | None = None,
     ) -> "ImageData":
         threads = settings.data.threads or cores or usable_cores()
-        if not (settings.model.pretrained and is_imagenet(settings.data) and settings.data.val_fraction):
+        if not (
+            settings.model.pretrained
+            and is_imagenet(settings.data)
+            and (settings.data.val_fraction or settings.data.folds)
+        ):
             return cls.of_dataset(settings, open_dataset(settings.data, threads, donor), device, threads, expected)
-        dataset = open_dataset(replace(settings.data, val_fraction=0), threads, donor)
+        dataset = open_dataset(replace(settings.data, val_fraction=0, folds=None), threads, donor)
         note = "pretrained weights have seen ImageNet's training images, so none are held out"
         return cls.of_dataset(settings, replace(dataset, notes=[*dataset.notes, note]), device, threads, expected)
 
@@ -152,17 +161,43 @@ class ImageData(LightningDataModule):
             self._pipelines[size] = Pipeline(ops, target, train=True, source_size=split.image_size, to_gray=to_gray)
         return self._pipelines[size]
 
+    @property
+    def _cache_share(self) -> float:
+        return self.settings.data.cache_share if self.settings.data.cache == "auto" else 0.9
+
+    @cached_property
+    def _sweeps_cache(self) -> tuple[Array, str] | None:
+        """The photos that a sweep's jobs decode once between them, whichever fold each holds out, and their memory."""
+        train, val, provenance = self.dataset.train, self.dataset.val, self.dataset.provenance
+        if (
+            not (self.is_in_sweep and train and provenance and isinstance(train.images, Photos))
+            or self.settings.data.cache == "none"
+        ):
+            return None
+        photos, side = train.images, min(self.train_pipeline().size)
+        rows = np.union1d(train.rows, val.rows if val and val.images is photos else train.rows)
+        key = provenance.fingerprint, self.preprocessing.pixels, side, len(photos), xxh3_64_hexdigest(rows.tobytes())
+        room = free_memory() * jobs_at_once() * self._cache_share
+        path = lasting_memory(key, lambda: CachedPhotos.bytes_needed(photos, rows, side) <= room)
+        return (rows, path) if path else None
+
+    def _cached_photos(self, ranks: int) -> CachedPhotos:
+        rows, path = self._sweeps_cache or (self.train_split.rows, None)
+        return CachedPhotos(
+            self.train_split.photos, rows, min(self.train_pipeline().size), self.threads, ranks > 1, path
+        )
+
     @cached_property
     def cached_splits(self) -> frozenset[str]:
         """Those that fit: training photos first, then the resized validation and test images."""
-        data = self.settings.data
+        data, chosen = self.settings.data, {"train"} if self._sweeps_cache else set()
         repeats = self.dataset.train is not None and self.epochs > 1
         if data.cache == "none" or (data.cache == "auto" and not repeats):
-            return frozenset()
+            return frozenset(chosen)
         free = free_memory()
-        room, chosen = free * (data.cache_share if data.cache == "auto" else 0.9), set()
+        room = free * self._cache_share
         for name, split in self.dataset.splits.items():
-            if not isinstance(split.images, Photos):
+            if not isinstance(split.images, Photos) or name in chosen:
                 continue
             if name == "train":
                 needed = CachedPhotos.bytes_needed(split.images, split.rows, min(self.train_pipeline().size))
@@ -253,7 +288,7 @@ class ImageData(LightningDataModule):
                     device=device,
                     threads=self.threads,
                     compiles=self.compiles,
-                    cache=cache,
+                    cache=cache and self._cached_photos(ranks),
                     dtype=self.settings.aug.dtype,
                     pipeline_in=self.train_pipeline if self.settings.data.start_size else None,
                 )

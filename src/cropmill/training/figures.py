@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
 from torchmetrics import Metric
 
@@ -93,6 +94,9 @@ class Figures:
             self._tallies[scope] = each[0] if len(each) == 1 or scope == "step" else merged(each)
 
     def _fold(self) -> None:
+        """A GPU's values come over in one copy, because each copy waits for it."""
+        there = [value for _, value, _ in self._waiting if isinstance(value, Tensor) and value.is_cuda]
+        fetched = iter(torch.stack([own.reshape(()) for own in there]).tolist() if there else ())
         for tally, value, weight in self._waiting:
-            tally.add(float(value), weight)
+            tally.add(next(fetched) if isinstance(value, Tensor) and value.is_cuda else float(value), weight)
         self._waiting.clear()

@@ -31,7 +31,8 @@ from cropmill.data.decoding.files import ArchiveMembers, Files
 from cropmill.data.decoding.policy import settle_policy
 from cropmill.data.loading.loader import SMALL_SIDE
 from cropmill.data.split import Split
-from cropmill.data.splitting.division import Division
+from cropmill.data.splitting.division import Division, Fold
+from cropmill.data.splitting.groups import grouped_by
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
 from cropmill.launch.sharing import once
@@ -39,7 +40,7 @@ from cropmill.models.build import PretrainedInput
 
 PHOTO_SIZE = (224, 224)
 # With those that its source names, these settings decide what a dataset holds before it is divided.
-READ_WITH = "target", "options", "recipe", "classes", "on_error", "exif", "value_range", "background"
+READ_WITH = "target", "options", "recipe", "classes", "on_error", "exif", "value_range", "background", "group_pattern"
 MOST_SHARED = 1 << 28  # bytes of pixels in a split; more are read sooner than they are passed on
 
 
@@ -52,7 +53,7 @@ def source_of(data: DataSettings) -> Source:
         found = call(reader, offered | {"split": split}, data.options, "data")
         if not isinstance(found, Split | None):
             raise UserError(f"{data.target} should return a cropmill.data.Split or None, not {type(found).__name__}.")
-        return found
+        return grouped_by(data.group_pattern, found, data.root) if data.group_pattern and found else found
 
     if "split" not in inspect.signature(reader).parameters:  # or it would give the same images for all three
         raise UserError(f"{data.target} needs a parameter `split`, which will be 'train', 'val' or 'test'.")
@@ -119,8 +120,8 @@ def division_of(data: DataSettings, threads: int, policy: PixelPolicy | None = N
 
 
 def open_dataset(data: DataSettings, threads: int, donor: Provenance | None = None) -> Dataset:
-    division = division_of(data, threads)
-    dataset = division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor)
+    division, fold = division_of(data, threads), Fold(data.fold, data.folds) if data.folds else None
+    dataset = division.drawn(data.val_fraction, data.split_seed, data.stride, data.fraction, donor, fold)
     if not (data.one_batch and dataset.train):
         return dataset
     rows = dataset.train.rows[mix(keys_of(7, data.split_seed), dataset.train.rows).argsort()[: data.batch_size]]

@@ -93,6 +93,10 @@ class Outcomes:
     def confidences(self) -> Array:
         return self.probabilities[:, 0]
 
+    def answers(self) -> Tensor:
+        """Each image's likeliest class and that one's probability, in a form that a checkpoint can hold."""
+        return torch.from_numpy(np.stack([self.guesses, self.confidences], 1)).float()
+
     def by_class(self, classes: int = 0) -> tuple[Array, Array]:
         """Each class's count of images, and of those that were classified rightly."""
         counts = np.bincount(self.labels, minlength=classes)

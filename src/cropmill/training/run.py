@@ -32,6 +32,7 @@ class Run:
         self.of_epoch: dict[str, float] = {}  # the figures of the epoch at hand
         self.unwritten: dict[str, float] = {}  # those of them that wait for the end of its hooks
         self.weights = "raw"  # or ema: those that the next checkpoint offers for use
+        self.held_out: torch.Tensor | None = None  # the best weights' answers for the validation images
         self.is_best = False  # the next checkpoint is the best so far
         self.signal = 0  # the one that all ranks have agreed to stop for
         self.agreed_seconds = 0.0  # since this process began training, as all ranks have it

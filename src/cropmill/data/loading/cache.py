@@ -16,11 +16,16 @@ from cropmill.system import memory_barrier, memory_file
 SCALES = (1, *reversed(SHRINKS))
 
 
-def machine_memory(length: int, shared: bool) -> Array:
+def machine_memory(length: int, shared: bool, path: str | None = None) -> Array:
     """Zeroed bytes that take up no room until written. If `shared`, all ranks call this, and a machine has one copy.
 
-    The memory has no name in any file system, so it goes when the last rank does, however that ends.
+    The memory has no name in any file system, so it goes when the last rank does, however that ends. With a
+    `path`, it is that file, and holds what earlier jobs have put there.
     """
+    if path:
+        with Path(path).open("r+b") as file:
+            file.truncate(length)
+            return np.frombuffer(mmap.mmap(file.fileno(), length), np.uint8)
     made = memory_file() if shared else None
     if made is None:
         return np.zeros(length, np.uint8)
@@ -60,7 +65,9 @@ def _sizes_of(photos: Photos, rows: Array, threads: int, shared: bool) -> Array:
 class CachedPhotos(Photos):
     """Keeps each of `rows` whole, from the first time that it is read."""
 
-    def __init__(self, photos: Photos, rows: Array, least_side: int, threads: int, shared: bool) -> None:
+    def __init__(
+        self, photos: Photos, rows: Array, least_side: int, threads: int, shared: bool, path: str | None = None
+    ) -> None:
         self._photos = photos
         self._sizes = np.zeros((len(photos), 2), np.int64)
         self._sizes[rows] = _sizes_of(photos, rows, threads, shared)
@@ -69,7 +76,7 @@ class CachedPhotos(Photos):
         # After the pixels, for each photo and scale: its patch's height, width, top and left, and then its scale,
         # which is written last and says that the rest is ready.
         total = int(lengths.sum())
-        memory = machine_memory(4 * (total + 5 * lengths.size), shared).view(np.int32)
+        memory = machine_memory(4 * (total + 5 * lengths.size), shared, path).view(np.int32)
         self._words, self._patches = memory[:total], memory[total:].reshape(*lengths.shape, 5)
 
     @staticmethod

@@ -71,11 +71,14 @@ class Loader:
         device: torch.device | str = "cpu",
         threads: int = 1,
         compiles: bool = False,
-        cache: bool = False,
+        cache: bool | CachedPhotos = False,
         dtype: Literal["float32", "float16", "bfloat16"] = "float32",
         pipeline_in: Callable[[int], Pipeline] | None = None,
     ) -> None:
-        """`pipeline_in` gives each epoch's pipeline, where that changes."""
+        """`cache` holds training photos whole or, if it is True, keeps evaluation's as resized.
+
+        `pipeline_in` gives each epoch's pipeline, where that changes.
+        """
         on_device = lives_on_device(order, pipeline)
         self.order, self.pipeline = order, pipeline
         self.engine = Engine(device, compiles, beside_threads=not on_device, sizes_vary=pipeline_in is not None)
@@ -90,10 +93,8 @@ class Loader:
         self._feed: ArrayFeed | PhotoFeed
         if on_device:
             self._feed = ArrayFeed(split, self._executor)
-        elif cache and order.train:
-            shared = order.ranks > 1 and torch.distributed.is_initialized()
-            cached = CachedPhotos(split.photos, split.rows, min(pipeline.size), threads, shared)
-            self._feed = PhotoFeed(cached, normalisation, self.engine, threads)
+        elif isinstance(cache, CachedPhotos):
+            self._feed = PhotoFeed(cache, normalisation, self.engine, threads)
         else:
             self._feed = PhotoFeed(split.photos, normalisation, self.engine, threads, ResizedCache() if cache else None)
 

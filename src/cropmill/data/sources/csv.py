@@ -21,6 +21,7 @@ def csv(
     path_column: str | None = None,
     label_column: str | None = None,
     split_column: Literal[False] | str | None = None,
+    group_column: str | None = None,
     image_folder: str | dict[Literal["train", "val", "test"], str] | None = None,
 ) -> Split | None:
     if not root.is_dir():
@@ -30,7 +31,7 @@ def csv(
     tables = {own: table for own, table in named.items() if table}
     if not tables:
         raise UserError(f"{root} has no train.csv. Give your table that name, or correct data.root.")
-    columns, files, used, notes = LabelColumns(path_column, label_column, split_column), [], [], []
+    columns, files, used, notes = LabelColumns(path_column, label_column, split_column, group_column), [], [], []
     finder = Finder(root, [])
     for own, table in tables.items():
         rows = _rows(table, columns, own, split)

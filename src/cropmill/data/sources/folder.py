@@ -25,15 +25,20 @@ def folder(
     split_folders: Literal[False] | dict[Literal["train", "val", "test"], str] | None = None,
     label_file: Literal[False] | str | None = None,
     label_column: str | None = None,
+    group_column: str | None = None,
 ) -> Split | None:
     places = split_folders_in(root, split_folders)  # type: ignore[arg-type]
     if places and split not in places:
         return None
-    if not places and split_folders is None and classes_hold_splits(root):
+    if group_column and label_file is False:
+        raise UserError(
+            "data.group_column names a column of the label file, but data.label_file is false. Use data.group_pattern."
+        )
+    if not (places or group_column) and split_folders is None and classes_hold_splits(root):
         found = class_folders(root, keeps=lambda path: (split_called(path.partition("/")[0]) or "train") == split)
         return replace(found, origin=f"{root} ({split})") if len(found) else None
     place = places.get(split, root)
-    labelled = None if label_file is False else _label_file(root, place, label_file, label_column)
+    labelled = None if label_file is False else _label_file(root, place, label_file, label_column, group_column)
     if labelled:
         table, rows, images = labelled
         own = [row for row in rows if places or (row.split or "train") == split]
@@ -75,7 +80,7 @@ class _Images:
 
 
 def _label_file(
-    root: Path, place: Path, given: str | None, column: str | None
+    root: Path, place: Path, given: str | None, column: str | None, group: str | None
 ) -> tuple[Path, list[Row], _Images] | None:
     """The table that labels the images under `place`, unless their folders do. Where both could, the user chooses."""
     tables = [
@@ -87,14 +92,14 @@ def _label_file(
     ]
     if given and not tables:
         raise UserError(f"data.label_file is '{given}', which isn't in {place}. Correct it.")
-    columns, images = LabelColumns(label=column), None
+    columns, images = LabelColumns(label=column, group=group), None
     for table in sorted(tables, key=lambda table: table.stem.lower() not in LABEL_FILES):
         is_meant = bool(given) or table.stem.lower() in LABEL_FILES
         try:
             if "probability" in columns.open(table).header and not given:
                 continue  # predictions
         except UserError as error:
-            if given or (is_meant and (column or not isinstance(error, MissingColumnError))):
+            if given or (is_meant and (column or group or not isinstance(error, MissingColumnError))):
                 raise
             if is_meant and error.column.key == "data.label_column":  # type: ignore[attr-defined]
                 raise UserError(f"{error} To take the classes from the folders, set data.label_file=false.") from None
@@ -115,20 +120,22 @@ def _label_file(
                 "set data.label_file=false."
             )
         if pairs and (
-            given or _table_decides(table, pairs, is_meant, place == root and any(row.split for row in rows))
+            given
+            or _table_decides(table, pairs, is_meant, bool(group) or (place == root and any(row.split for row in rows)))
         ):
             return table, rows, images
-    if column:
-        raise UserError(f"data.label_column is set, but no label file in {place} has it. Set data.label_file.")
+    if column or group:
+        key = "data.label_column" if column else "data.group_column"
+        raise UserError(f"{key} is set, but no label file in {place} has it. Set data.label_file.")
     return None
 
 
-def _table_decides(table: Path, pairs: set[tuple[str, str]], is_meant: bool, has_splits: bool) -> bool:
-    """`pairs` are the folders and labels that images have."""
+def _table_decides(table: Path, pairs: set[tuple[str, str]], is_meant: bool, says_more: bool) -> bool:
+    """`pairs` are the folders and labels that images have. A table says more if it has splits or groups."""
     folders, labels = map(set, zip(*pairs, strict=True))
     if len(pairs) == len(folders) == len(labels) and "" not in folders:  # they sort the images alike
         renames = is_meant and folders != labels and not all(label.isdecimal() for label in labels)
-        return renames or has_splits
+        return renames or says_more
     if is_meant and not labels & folders:
         return True
     raise UserError(

@@ -36,6 +36,7 @@ class Row(NamedTuple):
     name: str
     label: str
     split: str | None  # if the table says
+    group: str | None = None  # if one was asked for
 
 
 class LabelColumns(NamedTuple):
@@ -44,19 +45,22 @@ class LabelColumns(NamedTuple):
     path: str | None = None
     label: str | None = None
     split: str | bool | None = None
+    group: str | None = None
 
     def open(self, path: Path) -> Table:
         columns = [
             Column("data.path_column", [[self.path]] if self.path else PATH_NAMES),
             Column("data.label_column", [[self.label]] if self.label else LABEL_NAMES),
         ]
-        return read_table(path, columns + ([Column("data.split_column", [[str(self.split)]])] if self.split else []))
+        named = {"data.group_column": self.group, "data.split_column": self.split}
+        return read_table(path, columns + [Column(key, [[str(name)]]) for key, name in named.items() if name])
 
     def rows(self, path: Path, only_if_marked: bool = False) -> list[Row]:
         """`only_if_marked` is for a caller that wants the rows only if they say which split they are in."""
         header, places, rows = self.open(path)
         firsts = list(islice(rows, LOOKED_AT))
-        candidates = places[2:] or [
+        own = places[: 2 + bool(self.group)]
+        candidates = places[len(own) :] or [
             place
             for place, title in enumerate(header)
             if self.split is None
@@ -65,12 +69,13 @@ class LabelColumns(NamedTuple):
         ]
         if only_if_marked and not candidates:
             return []
-        kept = [
-            (number, [cells[place] for place in (*places[:2], *candidates)]) for number, cells in chain(firsts, rows)
-        ]
-        columns = {header[place]: [cells[n] for _, cells in kept] for n, place in enumerate(candidates, 2)}
+        kept = [(number, [cells[place] for place in (*own, *candidates)]) for number, cells in chain(firsts, rows)]
+        columns = {header[place]: [cells[n] for _, cells in kept] for n, place in enumerate(candidates, len(own))}
         marks = _marks(path, columns, [number for number, _ in kept], is_named=bool(self.split))
-        return [Row(number, cells[0], cells[1], mark) for (number, cells), mark in zip(kept, marks, strict=True)]
+        return [
+            Row(number, cells[0], cells[1], mark, cells[2] if self.group else None)
+            for (number, cells), mark in zip(kept, marks, strict=True)
+        ]
 
 
 def _mark(title: str, value: str) -> str | None:
@@ -109,28 +114,29 @@ def _marks(path: Path, columns: dict[str, list[str]], numbers: Sequence[int], is
 
 def labelled_files(
     table: Path, rows: Sequence[Row], find: Callable[[str, str], str | None], root: Path, skips: bool
-) -> list[tuple[str, str]]:
-    """Each row's file and label. With `skips`, a missing file stays in the list, to be reported with the damaged."""
+) -> list[Row]:
+    """The rows, each named by its file. With `skips`, a missing one stays, to be reported with the damaged."""
     found = []
     for row in rows:
-        if not (row.name and row.label):
-            empty = "label" if row.name else "path"
+        if not (row.name and row.label) or row.group == "":
+            empty = "path" if not row.name else "group" if row.label else "label"
             raise UserError(f"{table}, row {row.number}: the {empty} is empty. Fill it in, or remove the row.")
         if (path := find(row.name, f"{table}, row {row.number}")) is None and not skips:
             raise UserError(
                 f"{table}, row {row.number}: there is no file '{row.name}' in {root}. Correct the row, or name its "
                 "folder with data=csv data.image_folder=<folder>. In train, data.on_error=skip leaves such rows out."
             )
-        found.append((path or row.name, row.label))
+        found.append(row._replace(name=path or row.name))
     return found
 
 
-def split_of(root: Path, files: Sequence[tuple[str, str]], origin: str, tables: Sequence[Path]) -> Split:
+def split_of(root: Path, files: Sequence[Row], origin: str, tables: Sequence[Path]) -> Split:
     """Classes that are all numbers are in numeric order."""
-    names = {label: class_name(label) for label in {label for _, label in files}}
+    names = {label: class_name(label) for label in {row.label for row in files}}
     classes = sorted(set(names.values()))
     if all(name.isdecimal() for name in classes):
         classes.sort(key=int)
     number_of = {name: number for number, name in enumerate(classes)}
-    labels = np.array([number_of[names[label]] for _, label in files], np.int64)
-    return Split(Files(root, [path for path, _ in files]), labels, classes, origin, tables=tables)
+    labels = np.array([number_of[names[row.label]] for row in files], np.int64)
+    groups = [row.group for row in files if row.group is not None] or None
+    return Split(Files(root, [row.name for row in files]), labels, classes, origin, tables=tables, groups=groups)

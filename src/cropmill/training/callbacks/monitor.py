@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
+from torch import Tensor
 
 from cropmill.errors import UserError, closest
 from cropmill.runs.history import monitored
@@ -35,16 +36,17 @@ class Monitor(Checkpoint):
         if value is None:
             run.is_best = True  # with nothing to go by, the last weights are kept
             return
-        summary = self._choose_weights(figures) if has_val else None
+        summary, answers = self._choose_weights(figures) if has_val else (None, None)
         score, best = settings.sign * value, -math.inf if state.best_value is None else settings.sign * state.best_value
         state.stale = 0 if score > best else state.stale + 1
         run.is_best = score >= best or state.best_value is None  # of equals, the later has trained for longer
         if run.is_best:
             state.best, state.best_value = summary, value if value == value else None
+            run.held_out = answers
         trainer.should_stop |= run.is_done
 
-    def _choose_weights(self, figures: dict[str, float]) -> dict[str, object]:
-        """The raw ones or their average, with the temperature that suits them. Gives their validation scores."""
+    def _choose_weights(self, figures: dict[str, float]) -> tuple[dict[str, object], Tensor]:
+        """The raw ones or their average, with the temperature that suits them. Gives their scores and answers."""
         run, settings = self.run, self.run.settings.checkpoint
         name, sign = settings.monitor.removeprefix("val/"), settings.sign
         name, sign = (name, sign) if f"val_ema/{name}" in figures else ("top1", 1)
@@ -52,4 +54,4 @@ class Monitor(Checkpoint):
         calibrated = self._scoring.outcomes[run.weights].calibrated()
         run.spec = replace(run.spec, temperature=calibrated.temperature)
         where = {"epoch": run.place["epoch"], "step": run.state.step, "weights": run.weights}
-        return calibrated.summary() | self._scoring.metric_values[run.weights] | where
+        return calibrated.summary() | self._scoring.metric_values[run.weights] | where, calibrated.answers()

@@ -12,6 +12,12 @@ from cropmill.training.optim import ready_state
 from cropmill.training.run import Run
 
 
+def seed_host(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002 (for the user's code)
+
+
 class BetweenSteps(Callback):
     """For work that needs every hook of a step or an epoch to have run, such as saving.
 
@@ -110,6 +116,4 @@ class Position(Callback):
             torch.cuda.default_generators[module.device.index].manual_seed(seed)
         elif module.device.type == "mps":
             torch.mps.manual_seed(seed)
-        torch.default_generator.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed % 2**32)  # noqa: NPY002 (for the user's code)
+        seed_host(seed)

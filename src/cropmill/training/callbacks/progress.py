@@ -54,10 +54,10 @@ class Progress(BetweenSteps):
         epoch = f"Epoch {min(state.epoch + 1, self.run.data.epochs)}/{self.run.data.epochs}"
         self._bar.update(self._task, completed=state.step, description=epoch)
         if state.latest and (epoch_has_ended or state.step % self.run.settings.trainer.log_every_n_steps == 0):
-            self._bar.update(self._task, figures=self._figures())
+            self._bar.update(self._task, figures=latest_figures(self.run))
             if trainer.is_global_zero and not sys.stdout.isatty() and 10 * state.step // total > self._tenths_told:
                 self._tenths_told = 10 * state.step // total
-                say(f"step {state.step:,}/{total:,}  {self._figures()}")
+                say(f"step {state.step:,}/{total:,}  {latest_figures(self.run)}")
 
     def on_fit_end(self, *_: Any) -> None:
         sys.breakpointhook = self._breakpoint
@@ -73,11 +73,12 @@ class Progress(BetweenSteps):
         self.on_fit_end()
         pdb.Pdb().set_trace(sys._getframe(1))
 
-    def _figures(self) -> str:
-        latest, top1 = self.run.state.latest, monitored(self.run.state.latest, "val/top1", 1)
-        parts = (
-            f"loss {latest['train/loss']:.3f}" if "train/loss" in latest else "",
-            "" if top1 is None else f"last val {percent(top1)}",
-            f"{latest['images_per_second']:,.0f} images/s" if "images_per_second" in latest else "",
-        )
-        return "  ".join(filter(None, parts))
+
+def latest_figures(run: Run) -> str:
+    latest, top1 = run.state.latest, monitored(run.state.latest, "val/top1", 1)
+    parts = (
+        f"loss {latest['train/loss']:.3f}" if "train/loss" in latest else "",
+        "" if top1 is None else f"last val {percent(top1)}",
+        f"{latest['images_per_second']:,.0f} images/s" if "images_per_second" in latest else "",
+    )
+    return "  ".join(filter(None, parts))

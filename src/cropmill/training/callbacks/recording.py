@@ -65,6 +65,7 @@ class Recording(BetweenSteps):
         state.rows = self._history.sync() if self._history else 0
         state.tallies = run.gathered(run.figures.state_dict())
         checkpoint |= {"cropmill": run.spec.to_plain(), "weights": run.weights, "state": asdict(state)}
+        checkpoint["held_out"] = run.held_out
         for key in "hyper_parameters", "hparams_name":  # they would hold the network, and the config has the rest
             checkpoint.pop(key, None)
 

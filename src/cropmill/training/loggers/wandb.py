@@ -4,6 +4,7 @@ import logging
 import os
 import queue
 import shlex
+import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,55 +12,23 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pydantic import ValidationError
 from pytorch_lightning.loggers import Logger
 
 from cropmill.config.compose import flattened
 from cropmill.config.settings import LoggerSettings
-from cropmill.errors import UserError
-from cropmill.files import without_passwords
 from cropmill.launch.job import Job
 from cropmill.launch.record import git
+from cropmill.launch.signals import Stopped
 from cropmill.runs.folder import shown
 from cropmill.training.metrics import Outcomes
 
 START_TIMEOUT = 15  # seconds to reach the server, before logging offline
 FINISH_TIMEOUT = 30  # seconds to send what is left
 UPLOAD_TIMEOUT = 900  # the same, when checkpoints are sent
+KILLED = 255
 CONFUSION_CELLS = 10_000
 
 log = logging.getLogger("wandb_run")
-
-
-def run_name(job: Job) -> str:
-    """What sets a sweep's job apart, or else the dataset and whatever else the user chose."""
-    choices = job.config["choices"]
-    chosen = [
-        word for word in job.typed_overrides if not word.startswith(("data=", "data.root", "logger", "experiment="))
-    ]
-    return without_passwords(job.name or " ".join([choices.get("experiment") or choices["data"], *chosen]))[:120]
-
-
-def _project(settings: LoggerSettings) -> str:
-    return os.environ.get("WANDB_PROJECT", settings.project) if settings.project == "cropmill" else settings.project
-
-
-def refuse_what_wandb_would(settings: LoggerSettings) -> None:
-    """By W&B's own rules, and now: on its thread, a refusal would lose the whole W&B run."""
-    if settings.kind != "wandb":
-        return
-    os.environ["WANDB_ERROR_REPORTING"] = "false"
-    import wandb
-
-    for key, theirs, value in ("project", "project", _project(settings)), ("tags", "run_tags", settings.tags):
-        try:
-            wandb.Settings.model_validate({theirs: value})
-        except (ValueError, wandb.Error) as error:
-            reason = (
-                error.errors()[0]["msg"].removeprefix("Value error, ") if isinstance(error, ValidationError) else error
-            )
-            team = " A team goes in logger.entity." if key == "project" else ""
-            raise UserError(f"W&B refuses logger.{key}: {str(reason).rstrip('.')}. Change it.{team}") from None
 
 
 class _Queued:
@@ -80,7 +49,7 @@ class WandbRun(Logger):
         self._job, self._settings, self._id = job, settings, run_id
         self._line = "W&B logging failed, and metrics.csv has everything. See log.txt."
         self._timeout = UPLOAD_TIMEOUT if "checkpoints" in settings.upload else FINISH_TIMEOUT
-        self._succeeded = False
+        self._exit_code = 1
         self._calls: queue.SimpleQueue[Callable[[Any], object] | None] = queue.SimpleQueue()
         os.environ["WANDB_ERROR_REPORTING"] = "false"
         import wandb  # here, because importing on two threads at once can deadlock
@@ -132,13 +101,30 @@ class WandbRun(Logger):
                 lambda run: run.log({name: [self._wandb.Image(image, caption=text) for image, text in images]})
             )
 
-    def finish(self, succeeded: bool) -> str:
-        self._succeeded = succeeded
-        if succeeded and "checkpoints" in self._settings.upload:
-            self._calls.put(lambda run: run.log_artifact(str(self._job.folder.best), f"model-{run.id}", "model"))
+    def finish(self, ending: BaseException | None) -> str:
+        """`ending` is what cut the job short. W&B shows exit code 255 as killed, and any other but 0 as failed."""
+        number = ending.number if isinstance(ending, Stopped) else signal.SIGINT * isinstance(ending, KeyboardInterrupt)
+        status = (
+            "finished"
+            if ending is None
+            else "failed"
+            if not number
+            else "pruned"
+            if self._job.folder.pruning.exists()
+            else "interrupted"
+        )
+        self._exit_code = {"finished": 0, "pruned": 0, "failed": 1}.get(status, KILLED)
+        self._calls.put(lambda run: run.summary.update({"status": status}))
+        if status == "interrupted" and number != signal.SIGINT:  # a scheduler's doing, and it may start the run again
+            self.experiment.mark_preempting()
+        if ending is None and "checkpoints" in self._settings.upload:
+            self._calls.put(self._send_checkpoint)
         self._calls.put(None)
         self._thread.join(START_TIMEOUT + self._timeout + 15)
         return self._line
+
+    def _send_checkpoint(self, run: Any) -> None:
+        run.log_artifact(str(self._job.folder.best), f"model-{run.id}", "model")
 
     def _serve(self) -> None:
         try:
@@ -148,7 +134,7 @@ class WandbRun(Logger):
                     call(run)
                 except Exception:
                     log.exception("W&B refused something")
-            run.finish(exit_code=0 if self._succeeded else 1)
+            run.finish(exit_code=self._exit_code)
         except Exception:
             log.exception("W&B failed")
         finally:
@@ -181,7 +167,7 @@ class WandbRun(Logger):
         for split in "val", "val_ema":
             run.define_metric(f"{split}/*", step_metric="epoch")
         if "code" in self._settings.upload:
-            tracked = {str(Path(name).absolute()) for name in (git("ls-files") or "").splitlines()}
+            tracked = {str(Path(name).absolute()) for name in os.fsdecode(git("ls-files") or b"").splitlines()}
             run.log_code(include_fn=lambda path: path.endswith((".py", ".yaml")) and (not tracked or path in tracked))
         return run
 
@@ -207,10 +193,10 @@ class WandbRun(Logger):
             resume="allow" if mode == "online" else None,
             mode=mode,
             dir=job.path,
-            project=_project(own),
+            project=own.project,
             entity=own.entity,
             group=own.group or (job.sweep and Path(job.sweep).name),
-            name=run_name(job),
+            name=own.run_name,
             tags=list(own.tags),
             config={key: value for key, value in config.items() if key != "data.mirror"},  # a URL may hold a password
             allow_val_change=True,
