@@ -1,40 +1,59 @@
-"""`data=cifar10 aug=pad_crop` in stock Lightning: stock_lightning.py <folder> <epochs> <precision> <workers> <output>.
+"""A stock Hydra and Lightning project, with cropmill's networks, splits and schedule, and the usual advice for speed.
 
-It has the same network, split and schedule, and the usual advice for speed. Its last line holds its figures.
+    stock_lightning.py -m data=digits aug=none,pad_crop seed=0,1
+
+Each job prints a line of JSON with its figures.
 """
 
 import json
 import pickle
-import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pytorch_lightning as pl
 import torch
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
 from PIL import Image
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchmetrics import Accuracy
-from torchvision import transforms
+from torchvision import transforms as t
 
 from cropmill.models.resnet import CifarResNet
+from cropmill.models.small import SmallCNN
 
-NORMALISE = [transforms.ToTensor(), transforms.Normalize((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616))]
-AUGMENT = [transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip()]
+PAD_CROP = [t.RandomCrop(32, padding=4), t.RandomHorizontalFlip()]
+PRESETS = {  # what comes before ToTensor, and what comes after Normalize
+    "pad_crop": (PAD_CROP, []),
+    "cutout": (PAD_CROP, [t.RandomErasing(1, (0.25, 0.25), (1, 1))]),
+    "trivialaugment": ([*PAD_CROP, t.TrivialAugmentWide()], [t.RandomErasing(0.1)]),
+}
 
 
-class Cifar(Dataset):
+@dataclass
+class Config:
+    data: str = "digits"  # or CIFAR-10's folder
+    stride: int = 1
+    aug: str = "none"
+    model: str = "small_cnn"
+    batch_size: int = 128
+    epochs: int = 1
+    precision: str = "32-true"
+    workers: int = 0
+    seed: int = 0
+
+
+class Images(Dataset):
     """As torchvision's CIFAR10 gives its items. That class would refuse a stand-in's files."""
 
-    def __init__(self, folder, pattern, rows, steps):
-        paths = sorted(Path(folder, "cifar-10-batches-py").glob(pattern))
-        files = [pickle.loads(path.read_bytes(), encoding="latin1") for path in paths]
-        self.images = (
-            np.concatenate([file["data"] for file in files]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)[rows]
-        )
-        self.labels = [label for file in files for label in file["labels"]][rows]
-        self.transform = transforms.Compose(steps)
+    def __init__(self, images, labels, preset):
+        before, after = PRESETS[preset]
+        self.images, self.labels = np.ascontiguousarray(images), labels
+        self.transform = t.Compose([*before, t.ToTensor(), t.Normalize([0.45], [0.25]), *after])
 
     def __len__(self):
         return len(self.labels)
@@ -43,11 +62,24 @@ class Cifar(Dataset):
         return self.transform(Image.fromarray(self.images[index])), self.labels[index]
 
 
+def read(config):
+    """All the images, their labels, and where the validation and the test images start."""
+    if config.data == "digits":
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        return (digits.images * (255 / 16)).astype(np.uint8), digits.target, 1294, 1438
+    paths = sorted(Path(config.data, "cifar-10-batches-py").glob("*_batch*"))
+    files = [pickle.loads(path.read_bytes(), encoding="latin1") for path in paths]
+    images = np.concatenate([file["data"] for file in files]).reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return images, np.concatenate([file["labels"] for file in files]), 40_000, 50_000
+
+
 class Module(pl.LightningModule):
-    def __init__(self):
+    def __init__(self, network):
         super().__init__()
         self.network, self.accuracy = (
-            CifarResNet(10, 3).to(memory_format=torch.channels_last),
+            network.to(memory_format=torch.channels_last),
             Accuracy("multiclass", num_classes=10),
         )
 
@@ -68,31 +100,45 @@ class Module(pl.LightningModule):
     def configure_optimizers(self):
         sgd = torch.optim.SGD(self.parameters(), 0.1, momentum=0.9, weight_decay=5e-4, nesterov=True, fused=True)
         steps = self.trainer.estimated_stepping_batches
-        schedule = torch.optim.lr_scheduler.OneCycleLR(sgd, 0.1, steps, pct_start=0.05, cycle_momentum=False)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(sgd, 0.1, steps, pct_start=0.06, cycle_momentum=False)
         return [sgd], [{"scheduler": schedule, "interval": "step"}]
 
 
-if __name__ == "__main__":
-    folder, epochs, precision, workers, output = sys.argv[1:]
-    options = {"num_workers": int(workers), "persistent_workers": True, "pin_memory": torch.cuda.is_available()}
-    train = Cifar(folder, "data_batch_*", slice(40_000), AUGMENT + NORMALISE)
-    val, test = (
-        Cifar(folder, "data_batch_*", slice(40_000, None), NORMALISE),
-        Cifar(folder, "test_batch", slice(None), NORMALISE),
-    )
+ConfigStore.instance().store("config", Config)
+
+
+@hydra.main(None, "config", version_base="1.3")
+def main(config):
+    pl.seed_everything(config.seed, verbose=False)
+    images, labels, val_from, test_from = read(config)
+    on_gpu, channels = torch.cuda.is_available(), 3 if images.ndim == 4 else 1
+
+    def loader(rows, is_training=False):
+        if is_training and config.aug != "none":
+            own = Images(images[rows], labels[rows], config.aug)
+        else:  # normalised once
+            pixels = torch.from_numpy(images[rows].reshape(-1, *images.shape[1:3], channels))
+            own = TensorDataset((pixels.permute(0, 3, 1, 2) / 255 - 0.45) / 0.25, torch.from_numpy(labels[rows]))
+        size = config.batch_size * (8 if on_gpu and not is_training else 1)
+        options = {"num_workers": config.workers, "persistent_workers": config.workers > 0, "pin_memory": on_gpu}
+        return DataLoader(own, size, shuffle=is_training, drop_last=is_training, **options)
+
+    network = CifarResNet(10, 3) if config.model == "resnet20" else SmallCNN(10, channels, images.shape[1:3])
     trainer = pl.Trainer(
         devices=1,
-        max_epochs=int(epochs),
-        precision=precision,
+        max_epochs=config.epochs,
+        precision=config.precision,
         benchmark=True,
-        default_root_dir=output,
+        logger=pl.loggers.CSVLogger(HydraConfig.get().runtime.output_dir),
         enable_progress_bar=False,
         callbacks=[pl.callbacks.ModelCheckpoint(monitor="top1", mode="max", save_last=True)],
     )
     started = time.perf_counter()
-    trainer.fit(
-        Module(), DataLoader(train, 128, shuffle=True, drop_last=True, **options), DataLoader(val, 1024, **options)
-    )
+    trainer.fit(Module(network), loader(slice(0, val_from, config.stride), True), loader(slice(val_from, test_from)))
     seconds = time.perf_counter() - started
-    (scores,) = trainer.test(dataloaders=DataLoader(test, 1024, **options), ckpt_path="best", verbose=False)
-    print(json.dumps({"top1": scores["top1"], "seconds": seconds}))
+    (scores,) = trainer.test(dataloaders=loader(slice(test_from, None)), ckpt_path="best", verbose=False)
+    print(json.dumps({"top1": scores["top1"], "seconds": seconds}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

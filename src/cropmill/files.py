@@ -101,12 +101,12 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def from_yaml(text: str) -> Any:
-    """Through libyaml, which PyYAML's wheels have, and which is ten times as fast."""
+    """This and `as_yaml` go through libyaml, which PyYAML's wheels have, and which is ten times as fast."""
     return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 def as_yaml(value: Any) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True)
+    return yaml.dump(value, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False, allow_unicode=True)
 
 
 def cell(value: Any) -> Any:

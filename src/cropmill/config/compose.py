@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -20,6 +17,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from cropmill.config.idle import Idle, given_keys, idle_keys, refuse_idle
+from cropmill.config.loader import ConfigLoader
 from cropmill.config.manifest import packed_setting, with_remembered
 from cropmill.errors import UserError, closest
 
@@ -50,20 +48,12 @@ TEXT_KEYS = (
 OmegaConf.register_new_resolver("cropmill.packed", packed_setting, replace=True)
 
 
-def config_loader(config_dir: str | Path | None) -> ConfigLoaderImpl:
-    """Hydra's `compose` needs its global instance, which the caller's own app may hold. This needs none."""
-    search_path = create_config_search_path("pkg://cropmill.conf")
-    if config_dir is not None:
-        search_path.prepend("command-line", f"file://{Path(config_dir).absolute()}", SearchPathQuery(provider="schema"))
-    return ConfigLoaderImpl(search_path)
-
-
 def _compose(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> DictConfig:
     shared = version.VersionBase.instance()
     theirs = shared.version_base
     version.setbase("1.3")
     try:
-        return config_loader(config_dir).load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
+        return ConfigLoader(config_dir).load_configuration(name, list(overrides), RunMode.RUN, from_shell=False)
     finally:
         shared.version_base = theirs
 

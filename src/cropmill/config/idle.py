@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -93,6 +94,7 @@ def _not_interpolated(candidates: Mapping[str, str], raw: Flat) -> dict[str, str
     return idle
 
 
+@cache
 def _known_keys(command: str) -> list[str]:
     text = (files("cropmill.conf") / f"{command}.yaml").read_text("utf-8")
     own = re.findall(r"^(\w+):", text, re.MULTILINE)

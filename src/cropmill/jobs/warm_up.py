@@ -16,7 +16,26 @@ from cropmill.launch import forking
 MODULES = (
     "cropmill.cli", "cropmill.jobs.train", "cropmill.jobs.evaluate", "cropmill.models.from_timm", "scipy.optimize",
     "scipy.sparse.csgraph", "scipy.stats", "sklearn.datasets", "sklearn.model_selection", "torch._dynamo", "wandb",
+    "torch.utils.serialization",
 )  # fmt: skip
+
+
+def prepare() -> None:
+    for name in MODULES:
+        import_module(name)
+    from PIL import Image
+
+    from cropmill.config.compose import compose
+    from cropmill.config.settings import Settings
+    from cropmill.config.trust import outside_names
+    from cropmill.launch.record import versions
+    from cropmill.reports.render import template
+
+    config = compose("train", [])  # checking a config builds the validators
+    Settings.of(config)
+    outside_names(config)
+    template("run.html"), template("base.html"), template("plot.svg"), versions(), Image.init()
+
 
 forking.servers_path += sys.path
 for stream in sys.stdout, sys.stderr:  # or whoever reads the command's output would wait for this process too
@@ -24,8 +43,7 @@ for stream in sys.stdout, sys.stderr:  # or whoever reads the command's output w
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 gc.disable()
 with suppress(Exception):  # each job then meets the same fault, and reports it
-    for name in MODULES:
-        import_module(name)
+    prepare()
 gc.freeze()
 gc.enable()
 atexit.register(os._exit, 0)

@@ -16,8 +16,9 @@ from hydra.core.utils import JobReturn, JobStatus, configure_log, env_override, 
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from cropmill.config.compose import config_loader, idle_in, resolved, task_overrides
+from cropmill.config.compose import idle_in, resolved, task_overrides
 from cropmill.config.idle import key_of, no_effect, refuse_idle
+from cropmill.config.loader import ConfigLoader
 from cropmill.config.trust import also_found_in
 from cropmill.errors import UserError
 from cropmill.files import given_path, write_text
@@ -32,7 +33,7 @@ class Launch:
         version.setbase("1.3")
         setup_globals()
         self._command, self._config_name, self._config_dir = command, config_name, config_dir
-        self._loader = config_loader(config_dir)
+        self._loader = ConfigLoader(config_dir)
         self._parser = OverridesParser.create(self._loader)
         self.sweeps, self.is_recorded = sweeps, False
         self.master = self._compose(overrides)

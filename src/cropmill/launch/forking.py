@@ -12,8 +12,11 @@ from cropmill.launch import worker
 from cropmill.launch.signals import STOPS
 from cropmill.system import CAN_FORK, hold_signals
 
-# The first keeps the user's files from shadowing a library. The second has torch look for GPUs without starting CUDA.
-SERVERS_ENV = {"PYTHONSAFEPATH": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+SERVERS_ENV = {
+    "PYTHONSAFEPATH": "1",  # so that the user's files shadow no library
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # looking for GPUs then doesn't start CUDA
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",  # OpenBLAS has the only other threads, and stops them for a fork
+}
 PRELOADED = "cropmill.jobs.warm_up"
 servers_path: list[str] = []  # multiprocessing gives a child its parent's sys.path, which a worker shouldn't have
 

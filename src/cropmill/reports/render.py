@@ -23,13 +23,17 @@ def data_uri(image: Image.Image) -> str:
 
 
 @cache
-def template(name: str) -> Template:
+def _environment() -> Environment:
     loader = PackageLoader("cropmill.reports")
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"data_uri": data_uri, "percent": percent}
-    return environment.get_template(name)
+    return environment
+
+
+def template(name: str) -> Template:
+    return _environment().get_template(name)
 
 
 def write_page(path: Path, name: str, **values: Any) -> None:
