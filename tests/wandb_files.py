@@ -30,6 +30,8 @@ def history_of(folder):
 
     run = next(record.run for record in records if record.HasField("run"))
     return SimpleNamespace(
+        run=run,
+        is_preempted=any(record.HasField("preempting") for record in records),
         name=run.display_name,
         group=run.run_group,
         config=values(run.config.update),

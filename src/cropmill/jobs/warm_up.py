@@ -37,6 +37,7 @@ def prepare() -> None:
     template("run.html"), template("base.html"), template("plot.svg"), versions(), Image.init()
 
 
+atexit.register(os._exit, 0)  # last of all, in place of a second of tearing down
 forking.servers_path += sys.path
 for stream in sys.stdout, sys.stderr:  # or whoever reads the command's output would wait for this process too
     go_silent(stream)
@@ -46,4 +47,3 @@ with suppress(Exception):  # each job then meets the same fault, and reports it
     prepare()
 gc.freeze()
 gc.enable()
-atexit.register(os._exit, 0)

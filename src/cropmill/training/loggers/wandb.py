@@ -4,13 +4,18 @@ import logging
 import os
 import queue
 import shlex
+import shutil
 import signal
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+import torch
+from hydra.core.utils import env_override
 from PIL import Image
 from pytorch_lightning.loggers import Logger
 
@@ -29,6 +34,20 @@ KILLED = 255
 CONFUSION_CELLS = 10_000
 
 log = logging.getLogger("wandb_run")
+
+
+def _machines_use(gpu: int | None) -> dict[str, float]:
+    """Rank 0's, in place of W&B's own monitor."""
+    use = {"system/memory_gb": psutil.Process().memory_info().rss / 1e9}
+    if gpu is not None:
+        use["system/gpu_memory_gb"] = torch.cuda.memory_reserved(gpu) / 1e9
+        with suppress(Exception):  # NVML can't tell on every card, and raises errors of its own
+            use["system/gpu_use"] = torch.cuda.utilization(gpu) / 100
+    return use
+
+
+def _sync_command(folders: Iterable[Path], *flags: str) -> str:
+    return shlex.join(["wandb", "sync", *flags, *map(shown, folders)])
 
 
 class _Queued:
@@ -68,9 +87,9 @@ class WandbRun(Logger):
         return _Queued(self._calls)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        self.experiment.log(
-            ({} if step is None else {"step": step}) | {name: float(value) for name, value in metrics.items()}
-        )
+        row = ({} if step is None else {"step": step}) | {name: float(value) for name, value in metrics.items()}
+        gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+        self._calls.put(lambda run: run.log(row | (_machines_use(gpu) if "train/loss" in row else {})))
 
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """The whole config is sent when the run opens."""
@@ -124,23 +143,50 @@ class WandbRun(Logger):
         return self._line
 
     def _send_checkpoint(self, run: Any) -> None:
-        run.log_artifact(str(self._job.folder.best), f"model-{run.id}", "model")
+        """An artifact is known by its absolute path. An offline run may be moved, so it holds a copy."""
+        if run.offline:
+            run.save(shutil.copy(self._job.folder.best, run.dir), base_path=run.dir)
+        else:
+            run.log_artifact(str(self._job.folder.best), f"model-{run.id}", "model")
 
     def _serve(self) -> None:
         try:
-            run = self._open()
-            while call := self._calls.get():
-                try:
-                    call(run)
-                except Exception:
-                    log.exception("W&B refused something")
-            run.finish(exit_code=self._exit_code)
+            with env_override({"WANDB_DATA_DIR": str(self._job.folder.path / "wandb")}):  # where tables wait to be sent
+                run, why = self._open()
+                self._log_all(run, why)
         except Exception:
             log.exception("W&B failed")
         finally:
             self._wandb.teardown()
 
-    def _open(self) -> Any:
+    def _log_all(self, run: Any, why_offline: str) -> None:
+        """Each attempt of a run has a folder of its own. Until W&B has said that all has arrived, it hasn't."""
+        own, is_online, url, internal_log = (
+            Path(run.dir).parent,
+            not (run.offline or run.disabled),
+            run.url,
+            run.settings.log_internal,
+        )
+        offline = [path for path in sorted(own.parent.glob("offline-run-*")) if not any(path.glob("*.synced"))]
+        if is_online:
+            self._line = (
+                f"Not everything has reached W&B. To send it: {_sync_command([*offline, own], '--include-online')}"
+            )
+        else:
+            self._line = "" if run.disabled else f"W&B is offline{why_offline}. To upload: {_sync_command(offline)}"
+        while call := self._calls.get():
+            try:
+                call(run)
+            except Exception:
+                log.exception("W&B refused something")
+        run.finish(exit_code=self._exit_code)  # which raises after a timeout, and only logs a refusal
+        if is_online and b"filestream: fatal error" not in Path(internal_log).read_bytes():
+            self._line = f"W&B: {url}" + (
+                f"\nIts offline part isn't uploaded: {_sync_command(offline)}" if offline else ""
+            )
+
+    def _open(self) -> tuple[Any, str]:
+        """The run, and why it is offline if that wasn't asked for."""
         wandb = self._wandb
         mode = self._settings.mode or wandb.setup().settings.mode
         run, why = None, ""
@@ -155,27 +201,20 @@ class WandbRun(Logger):
                 why = " (the server couldn't be reached, or refused the key)"
                 wandb.teardown()
         run = run or self._init("disabled" if mode == "disabled" else "offline")
-        sync = f"wandb sync {shlex.quote(shown(Path(run.dir).parent))}"
-        self._line = (
-            ""
-            if mode == "disabled"
-            else f"W&B is offline{why}. To upload: {sync}"
-            if run.offline
-            else f"W&B: {run.url}"
-        )
         run.define_metric("*", step_metric="step")
         for split in "val", "val_ema":
             run.define_metric(f"{split}/*", step_metric="epoch")
         if "code" in self._settings.upload:
             tracked = {str(Path(name).absolute()) for name in os.fsdecode(git("ls-files") or b"").splitlines()}
             run.log_code(include_fn=lambda path: path.endswith((".py", ".yaml")) and (not tracked or path in tracked))
-        return run
+        return run, why
 
     def _init(self, mode: str) -> Any:
         job, own = self._job, self._settings
         quiet = self._wandb.Settings(
             init_timeout=START_TIMEOUT,
             finish_timeout=self._timeout,
+            finish_timeout_raises=True,
             silent=True,
             console="off",
             save_code=False,
@@ -190,7 +229,7 @@ class WandbRun(Logger):
         config = flattened({key: value for key, value in job.config.items() if key != "overrides"})
         return self._wandb.init(
             id=self._id,
-            resume="allow" if mode == "online" else None,
+            resume="allow",  # offline too: `wandb sync` then appends each attempt to the one before
             mode=mode,
             dir=job.path,
             project=own.project,
