@@ -63,11 +63,13 @@ def quick(cli, monkeypatch):
     from importlib import import_module
     from types import SimpleNamespace
 
+    from cropmill.launch.worker import do
+
     def supervise(jobs, slots=None, watch=None, ended=None):
         for job in jobs:
             job.folder.path.mkdir(parents=True, exist_ok=True)
             job.folder.log.touch()
-            import_module(f"cropmill.jobs.{job.command}").work(job)
+            do(job, import_module)
             ended(SimpleNamespace(job=job, pruned=False, process=SimpleNamespace(wait=lambda: 0)))
         return 0
 

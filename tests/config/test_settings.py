@@ -11,6 +11,8 @@ from helpers import TINY, command, load, load_folder, result_of, rows_of, run, w
 
 from cropmill import UserError
 from cropmill.config.compose import compose, flattened
+from cropmill.launch.command_line import Launch
+from cropmill.launch.naming import name_folders_for
 
 BASE = (
     "logger=csv",
@@ -119,6 +121,11 @@ OTHER = [
     "scheduler._target_=torch.optim.lr_scheduler.LinearLR",
     "test.tta=flip",
     "test.precision=bf16",
+    "test.enabled=false",
+    "data.folds=3",
+    "data.fold=1",
+    "data.group_pattern=x",
+    "logger.run_name=n",
     "logger.project=p",
     "logger.entity=e",
     "logger.group=g",
@@ -155,6 +162,7 @@ CIRCUMSTANCES = [
     "module._target_",
     "pdb",
     "resume",
+    "from",
     "trust",
 ]
 
@@ -372,3 +380,12 @@ def test_a_closed_pipe_is_no_error(words, tmp_path):
     process.stdout.close()
     assert (process.stderr.read(), process.wait()) == (b"", 0)
     assert len(words) == 1 or result_of(tmp_path / "r")["status"] == "finished"
+
+
+def test_a_sweeps_jobs_are_composed_as_each_would_be_alone():
+    name_folders_for([])
+    words = ["data=digits,cifar10", "aug=pad_crop,cutout", "aug.padding=1,2", "optim=sgd,adamw"]
+    jobs = Launch("train", "train", words, None, sweeps=True).jobs()
+    assert len(jobs) == 16
+    for job in jobs:
+        assert job.config == compose("train", job.overrides)

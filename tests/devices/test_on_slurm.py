@@ -125,5 +125,6 @@ def test_the_shipped_script_saves_requeues_and_ends_with_the_same_bits(tmp_path)
 @pytest.mark.parametrize("tasks", [1, 2])
 def test_a_submitit_sweep(tasks, tmp_path):
     launcher = "hydra/launcher=submitit_slurm", f"hydra.launcher.tasks_per_node={tasks}", "hydra.sweep.dir=s"
-    call(*command("train", "-m", *launcher, *TRAIN, "trainer.max_epochs=2", "seed=0,1"), cwd=tmp_path)
+    printed = call(*command("train", "-m", *launcher, *TRAIN, "trainer.max_epochs=2", "seed=0,1"), cwd=tmp_path)
     assert [result_of(tmp_path / "s" / name)["status"] for name in "01"] == ["finished"] * 2
+    assert "2 finished" in printed

@@ -235,7 +235,7 @@ def test_shared_work_is_done_once_and_leaves_nothing_behind():
     make = Mock(side_effect=[OSError, 7])
     with shared_folder(), ThreadPoolExecutor(4) as pool:
         folder = os.environ[VARIABLE]
-        asked = [pool.submit(once, "key", make, lambda _: True) for _ in range(4)]
+        asked = [pool.submit(once, "key", make) for _ in range(4)]
         assert sorted(own.result() for own in asked if not own.exception()) == [7] * 3
     assert make.call_count == 2
     assert not os.path.exists(folder)  # noqa: PTH110

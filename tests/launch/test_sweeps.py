@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -141,8 +142,12 @@ def test_two_torchrun_nodes_share_one_folder_and_agree_with_one_process(cwd):
 def test_a_sweep_runs_under_submitit(cwd):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     words = "logger=csv", "trainer.max_steps=2", "trainer.accelerator=cpu", "hydra/launcher=submitit_local"
-    run("train", "-m", *words, "optim.lr=0.01,0.1", "hydra.sweep.dir=s", cwd=cwd)
+    run("train", "-m", *words, "optim.lr=0.1", "hydra.sweep.dir=s", cwd=cwd)
+    first = (cwd / "s/0/result.json").stat().st_mtime_ns
+    printed = run("train", "-m", *words, "optim.lr=0.01,0.1", "hydra.sweep.dir=s", cwd=cwd)
+    assert (cwd / "s/0/result.json").stat().st_mtime_ns == first
     assert len({result_of(cwd / f"s/{n}")["test"]["loss"] for n in range(2)}) == 2
+    assert re.search(r"optim.lr=0.01 +1 +finished", printed)
 
 
 BEHIND = """

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -73,7 +74,7 @@ def validated_steps(bodies):
 
 
 def follow_advice(printed, url, cwd):
-    _, *words = shlex.split(printed[printed.rindex("wandb sync") :])
+    _, *words = shlex.split(re.search(r": (wandb sync .*)", printed)[1])
     env = os.environ | {"WANDB_BASE_URL": url, "WANDB_API_KEY": KEY}
     subprocess.run([sys.executable, "-m", "wandb", *words], cwd=cwd, env=env, check=True, timeout=60)
 

@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from cropmill.config.idle import given_keys
+from cropmill.config.idle import given_keys, key_of
 from cropmill.errors import UserError
 from cropmill.launch.job import Job
 from cropmill.runs.folder import RunFolder, jobs_of
@@ -35,7 +35,11 @@ def place(jobs: Sequence[Job]) -> dict[int, RunFolder]:
     for number, job in enumerate(jobs):
         job.make_paths_absolute()
         alike = there[_identity(job.config, job.folder.path)]
-        if match := next((pair for pair in alike if _could_settle_as(job, pair[1])), None):
+        typed = {
+            word for word in job.overrides if key_of(word) in AUTOMATIC
+        }  # a run that was given the same comes first
+        fitting = (pair for pair in alike if _could_settle_as(job, pair[1]))
+        if match := max(fitting, key=lambda pair: len(typed.intersection(pair[1]["overrides"])), default=None):
             alike.remove(match)
             found[number] = match[0]
     taken = {folder.path for folder in folders}

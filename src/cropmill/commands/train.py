@@ -95,6 +95,7 @@ def _search(jobs: Sequence[Job]) -> int:
     search = Search(job)
     job.claim()
     job.hooks.start()
-    status = search.run(lambda folder: replace(stored_job(folder, [], job.config_dir, job.path), env=job.env))
+    trust = [*job.config["trust"], *outside_modules(job.config)]
+    status = search.run(lambda folder: replace(stored_job(folder, trust, job.config_dir, job.path), env=job.env))
     job.hooks.end(UserError(f"the search in {job.folder.shown} didn't finish.") if status else None)
     return status

@@ -54,7 +54,7 @@ def share_nothing() -> None:
     os.environ.pop(VARIABLE, None)
 
 
-def once(key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], bool]) -> T:
+def once(key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], bool] = lambda _: True) -> T:
     """The first to ask for `key` makes the value, and the others wait and read it. If it fails, the next tries."""
     if VARIABLE not in os.environ:
         return make()
@@ -80,7 +80,7 @@ def lasting_memory(key: object, fits: Callable[[], bool]) -> str | None:
     claim = _place_of(MEMORY)
     if not (claim.exists() or fits()):
         return None
-    return os.environ[MEMORY] if once(MEMORY, lambda: key, lambda _: True) == key and claim.exists() else None
+    return os.environ[MEMORY] if once(MEMORY, lambda: key) == key and claim.exists() else None
 
 
 def _place_of(key: object) -> Path:

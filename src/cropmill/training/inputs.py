@@ -3,9 +3,11 @@
 import inspect
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_hexdigest
 
 from cropmill.arguments import call, locate
 from cropmill.augment import ops
@@ -148,7 +150,7 @@ def choose_preprocessing(
     data, aug, split = settings.data, settings.aug, dataset.first
     target = Target(
         size=data.eval_size or training_size(data, split),
-        normalisation=_normalisation(settings, split, expected, threads),
+        normalisation=_normalisation(settings, dataset, expected, threads),
         interpolation=data.interpolation or (expected.resampling if expected else "bilinear"),
         crop_fraction=data.crop_fraction
         or (expected and expected.crop_fraction)
@@ -165,8 +167,10 @@ def training_size(data: DataSettings, split: Split) -> tuple[int, int]:
     return data.image_size or split.image_size or (own if own and max(own) <= SMALL_SIDE else PHOTO_SIZE)
 
 
-def _normalisation(settings: Settings, split: Split, expected: PretrainedInput | None, threads: int) -> Normalisation:
-    data, aug, recipe = settings.data, settings.aug, settings.data.recipe
+def _normalisation(
+    settings: Settings, dataset: Dataset, expected: PretrainedInput | None, threads: int
+) -> Normalisation:
+    data, aug, recipe, split = settings.data, settings.aug, settings.data.recipe, dataset.first
     channels = data.channels or split.channels
     stated = _stated(settings)
     if stated:
@@ -182,7 +186,9 @@ def _normalisation(settings: Settings, split: Split, expected: PretrainedInput |
     name = recipe.normalize if name == "dataset" else name
     if name in NAMED:
         return NAMED[name].for_channels(channels)
-    return Normalisation(*measure_statistics(split, channels == 1, threads)).for_channels(channels)
+    measure, known = partial(measure_statistics, split, channels == 1, threads), dataset.provenance
+    key = known and (known.fingerprint, xxh3_64_hexdigest(known.roles.tobytes()), dataset.pixels, channels)
+    return Normalisation(*(once(key, measure) if key else measure())).for_channels(channels)
 
 
 def _stated(settings: Settings) -> Normalisation | None:

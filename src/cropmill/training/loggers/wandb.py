@@ -161,14 +161,10 @@ class WandbRun(Logger):
 
     def _log_all(self, run: Any, why_offline: str) -> None:
         """Each attempt of a run has a folder of its own. Until W&B has said that all has arrived, it hasn't."""
-        own, is_online, url, internal_log = (
-            Path(run.dir).parent,
-            not (run.offline or run.disabled),
-            run.url,
-            run.settings.log_internal,
-        )
+        own, internal_log = Path(run.dir).parent, Path(run.settings.log_internal)
+        url = None if run.offline or run.disabled else run.url
         offline = [path for path in sorted(own.parent.glob("offline-run-*")) if not any(path.glob("*.synced"))]
-        if is_online:
+        if url:
             self._line = (
                 f"Not everything has reached W&B. To send it: {_sync_command([*offline, own], '--include-online')}"
             )
@@ -180,7 +176,7 @@ class WandbRun(Logger):
             except Exception:
                 log.exception("W&B refused something")
         run.finish(exit_code=self._exit_code)  # which raises after a timeout, and only logs a refusal
-        if is_online and b"filestream: fatal error" not in Path(internal_log).read_bytes():
+        if url and b"filestream: fatal error" not in internal_log.read_bytes():
             self._line = f"W&B: {url}" + (
                 f"\nIts offline part isn't uploaded: {_sync_command(offline)}" if offline else ""
             )
