@@ -1,11 +1,12 @@
 """A pytest plugin that gives its process a CUDA device with no card behind it: `pytest -p pretend_cuda -m gpu`.
 
-Its tensors say `cuda:0` and compute on the CPU. As real ones do, they refuse to mix with the host's tensors, and honour
-`torch.cuda.set_sync_debug_mode`. It has no autocast, streams, graphs, NCCL or compiler, and it leans on torch's
-private API.
+Its tensors say `cuda:0` and compute on the CPU. As real ones do, they refuse to mix with the host's tensors, honour
+`torch.cuda.set_sync_debug_mode`, draw from a generator of their own, and can be recorded in a graph. It has no
+autocast, streams, NCCL or compiler, and it leans on torch's private API.
 """
 
 import contextlib
+from functools import partial
 from unittest.mock import Mock
 
 import pytorch_lightning  # noqa: F401 (these look for a GPU as they are imported, and should find none)
@@ -17,11 +18,11 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 aten, HOST, GPU = torch.ops.aten, torch.device("cpu"), torch.device("cuda", 0)
 BACKEND = "pretend"  # what autograd sees, because for `cuda` it would call the driver
 INDEXING = aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_
-sync_debug_mode = "default"
+sync_debug_mode, recording, generator = "default", None, torch.Generator()
 
 
 def wait(why):
-    if sync_debug_mode == "error":
+    if sync_debug_mode == "error" or recording is not None:
         raise RuntimeError(f"called a synchronizing CUDA operation: {why}")
 
 
@@ -65,6 +66,54 @@ class OnGpu(torch.Tensor):
         pass
 
 
+def tensors_in(tree):
+    return [own for own in tree_leaves(tree) if isinstance(own, torch.Tensor)]
+
+
+def launch(op, args, kwargs):
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return op(*args, **kwargs)
+    with torch.random.fork_rng([]):
+        torch.set_rng_state(generator.get_state())
+        result = op(*args, **kwargs)
+        generator.set_state(torch.get_rng_state())
+    return result
+
+
+class Graph:
+    """A replay runs the same kernels on the same memory, and no Python. Recording leaves all as it was."""
+
+    def __init__(self):
+        self.kernels, self.before = [], []
+
+    def add(self, kernel, inputs):
+        self.before += [(own, own.clone()) for own in inputs if own.is_contiguous()]
+        self.kernels.append((kernel, result := kernel()))
+        return result
+
+    @contextlib.contextmanager
+    def record(self, *_, **__):
+        global recording
+        recording, state = self, generator.get_state()
+        try:
+            yield
+        finally:
+            recording = None
+        generator.set_state(state)
+        for own, values in reversed(self.before):
+            own.data.copy_(values)
+
+    @torch.no_grad()
+    def replay(self):
+        for kernel, outputs in self.kernels:
+            for place, values in zip(tensors_in(outputs), tensors_in(kernel()), strict=True):
+                if place.data_ptr() != values.data_ptr():
+                    place.data.copy_(values)
+
+    def pool(self):
+        pass
+
+
 def check(op, tensors, lands_on_gpu, blocks):
     """Raise, or wait, wherever CUDA would."""
     on_host = [own for own in tensors if not isinstance(own, OnGpu)]
@@ -81,7 +130,7 @@ def check(op, tensors, lands_on_gpu, blocks):
 
 
 def dispatch(op, args, kwargs):
-    tensors = [own for own in tree_leaves((args, kwargs)) if isinstance(own, torch.Tensor)]
+    tensors = tensors_in((args, kwargs))
     wanted, kwargs = kwargs.get("device"), {key: value for key, value in kwargs.items() if key != "pin_memory"}
     if not (any(isinstance(own, OnGpu) for own in tensors) or (wanted and wanted.type in ("cuda", BACKEND))):
         return op(*args, **kwargs)
@@ -94,7 +143,10 @@ def dispatch(op, args, kwargs):
             return dispatch(aten.alias.default, args, {})
 
     plain_args, plain_kwargs = tree_map_only(OnGpu, lambda own: own.values_on_host, (args, kwargs))
-    result = op(*plain_args, **plain_kwargs | ({"device": HOST} if wanted else {}))
+    kernel = partial(launch, op, plain_args, plain_kwargs | ({"device": HOST} if wanted else {}))
+    result = (
+        kernel() if recording is None or op.is_view else recording.add(kernel, tensors_in((plain_args, plain_kwargs)))
+    )
     changed = {id(getattr(own, "values_on_host", own)): own for own in tensors} if op._schema.is_mutable else {}
     place = OnGpu if lands_on_gpu else lambda own: own
     result = tree_map_only(torch.Tensor, lambda own: changed[id(own)] if id(own) in changed else place(own), result)
@@ -126,10 +178,20 @@ def install():
     answers |= {"is_available": True, "device_count": 1, "current_device": 0, "is_current_stream_capturing": False}
     answers |= {"get_device_name": "Pretend GPU", "get_device_capability": (6, 0), "mem_get_info": (10**10, 10**10)}
     answers |= {"Stream": Mock(), "current_stream": Mock(), "stream": contextlib.nullcontext(), "get_rng_state_all": []}
+    answers |= {"memory_allocated": 0, "memory_reserved": 0}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
     torch.cuda.synchronize = lambda *_: wait("synchronize")
-    torch.cuda.set_sync_debug_mode, torch.cuda.default_generators = set_sync_debug_mode, (torch.Generator(),)
+    torch.cuda.set_sync_debug_mode, torch.cuda.default_generators = set_sync_debug_mode, (generator,)
+    torch.cuda.get_sync_debug_mode, torch.cuda.CUDAGraph, torch.cuda.graph = (
+        lambda: sync_debug_mode,
+        Graph,
+        Graph.record,
+    )
+    torch.cuda.get_rng_state, torch.cuda.set_rng_state = (
+        lambda _: generator.get_state(),
+        lambda own, _: generator.set_state(own),
+    )
     empty = torch.empty
     torch.empty = lambda *args, pin_memory=False, **kwargs: empty(*args, **kwargs)
     torch.Tensor.pin_memory = torch.Tensor.clone

@@ -7,10 +7,6 @@ import pytest
 import timm
 import torch
 from helpers import command, losses_of, needs_gpu, result_of, weights_of
-from torch import nn
-
-from cropmill.errors import UserError
-from cropmill.training.callbacks.speedups import TrainingPass
 
 pytestmark = [pytest.mark.card, needs_gpu, pytest.mark.usefixtures("watchers")]
 TRAIN = "train", "logger=csv", "trainer.accelerator=cuda"
@@ -25,43 +21,15 @@ def test_float16_survives_a_skipped_first_step(quick, tmp_path):
 @pytest.mark.parametrize(
     "choice",
     [
-        "model.dropout=0.3 optim.ema=0.9",
-        "model=resnet20 model.drop_path=0.2 trainer.accumulate_grad_batches=3 trainer.gradient_clip_val=1",
-        "model=resnet20 trainer.precision=16 data.image_size=16 data.start_size=8",
-        "model=vit_mini optim=adamw trainer.precision=32",
+        "model=resnet20 trainer.precision=16 model.drop_path=0.2",
+        "model=vit_mini optim=adamw",
         "model=whitening optim=muon data.image_size=32",
     ],
 )
-def test_a_cuda_graph_changes_no_bit(choice, quick, tmp_path):
+def test_a_cuda_graph_changes_no_bit_in_mixed_precision(choice, quick, tmp_path):
     for replays in "true", "false":
-        quick(*EXACT, *choice.split(), f"model.cuda_graph={replays}", f"hydra.run.dir={replays}")
-    torch.testing.assert_close(weights_of(tmp_path / "true"), weights_of(tmp_path / "false"), rtol=0, atol=0)
-
-
-def test_a_cuda_graph_follows_thawing_layers(quick, tmp_path):
-    quick(*EXACT, "model=resnet20", "hydra.run.dir=donor")
-    for replays in "true", "false":
-        quick(
-            *EXACT,
-            "model.init_from=donor",
-            "model.unfreeze=0.8",
-            f"model.cuda_graph={replays}",
-            f"hydra.run.dir={replays}",
-        )
-    torch.testing.assert_close(weights_of(tmp_path / "true"), weights_of(tmp_path / "false"), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("scale", "reason"),
-    [(lambda x: float(x.sum()), "waits for the GPU"), (lambda x: float(torch.rand(())), "random numbers on the CPU")],
-)
-def test_what_a_replay_would_freeze_is_not_recorded(scale, reason):
-    network = nn.Linear(3, 2).cuda()
-    network.forward = lambda x: nn.Linear.forward(network, x) * scale(x)
-    stand_in = TrainingPass(network, False, True, ["model.cuda_graph"])
-    stand_in.may_replay = True
-    with pytest.raises(UserError, match=reason):
-        stand_in(torch.ones(2, 3).cuda())
+        quick(*EXACT, *choice.split(), f"model.cuda_graph={replays}", f"hydra.run.dir=r-{replays}")
+    torch.testing.assert_close(weights_of(tmp_path / "r-true"), weights_of(tmp_path / "r-false"), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -102,5 +70,5 @@ def test_two_ranks_with_synchronised_norms_are_one_device(quick, tmp_path):
 
 def test_two_ranks_replay_graphs_and_change_no_bit(tmp_path):
     for replays in "true", "false":
-        two_ranks(*EXACT, "model=resnet20", f"model.cuda_graph={replays}", f"hydra.run.dir={replays}", cwd=tmp_path)
-    torch.testing.assert_close(weights_of(tmp_path / "true"), weights_of(tmp_path / "false"), rtol=0, atol=0)
+        two_ranks(*EXACT, "model=resnet20", f"model.cuda_graph={replays}", f"hydra.run.dir=r-{replays}", cwd=tmp_path)
+    torch.testing.assert_close(weights_of(tmp_path / "r-true"), weights_of(tmp_path / "r-false"), rtol=0, atol=0)

@@ -56,7 +56,7 @@ def test_forked_jobs_share_their_decoding_crash_alone_and_give_the_bits_of_a_lon
         "data.batch_size=6",
         "model.dropout=0.3",
     )
-    words += "trainer.max_epochs=2", "++callbacks.spy._target_=spy.Spy"
+    words += "data.image_size=64", "trainer.max_epochs=2", "++callbacks.spy._target_=spy.Spy"
     printed = run(*words, "-m", "seed=0,2,1", "hydra.sweep.dir=s", cwd=tmp_path, status=1)
     assert "the job was killed" in printed
     first, last = (json.loads((tmp_path / f"s/{n}/spy.json").read_text()) for n in (0, 2))

@@ -34,18 +34,26 @@ class Recording:
         # The same memory, but apart from autograd's record of the real ones, which DDP ties to another stream.
         self._aliases: dict[str, Tensor] = {name: nn.Parameter(own.detach()) for name, own in trained.items()}
         self.images, stream = images.clone(), torch.cuda.Stream(self._device)
-        with _as_it_was(network, self._device), _on(stream):
-            self._rehearse()
         self.forward_graph, self.backward_graph = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
+        with _on(stream):
+            with _as_it_was(network, self._device):
+                self._rehearse()
+            try:
+                self._record(stream)
+            except RuntimeError as error:
+                raise UnrecordableError(f"CUDA refuses to record it ({str(error).splitlines()[0]})") from error
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """The activations have one place, so its backward pass must come before the next call."""
+        return _Replay.apply(self, images, *self._parameters)
+
+    def _record(self, stream: torch.cuda.Stream) -> None:
+        """Other threads, such as NCCL's watchdog, may go on using CUDA meanwhile."""
         with torch.cuda.graph(self.forward_graph, stream=stream, capture_error_mode="thread_local"):
             logits = self._forward()
         self.logits, self.logits_gradient = logits.detach(), torch.empty_like(logits)
         with torch.cuda.graph(self.backward_graph, self.forward_graph.pool(), stream, "thread_local"):
             self.gradients = self._backward(logits, self.logits_gradient)
-
-    def __call__(self, images: Tensor) -> Tensor:
-        """The activations have one place, so its backward pass must come before the next call."""
-        return _Replay.apply(self, images, *self._parameters)
 
     def _forward(self) -> Any:
         dtype, enabled = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
@@ -110,7 +118,7 @@ def _as_it_was(network: nn.Module, device: torch.device) -> Iterator[None]:
     buffers = [(buffer, buffer.clone()) for buffer in network.buffers()]
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with torch.random.fork_rng([device]):
+        with torch.random.fork_rng([device], device_type="cuda"):
             yield
     finally:
         random.setstate(python_state)

@@ -48,7 +48,7 @@ class Function:
 
     def _call(self, images: Tensor, uniform: Tensor, wants_uniform: bool, may_draw: bool) -> Tensor:
         shape, cuda = images.shape, [images.device] if images.is_cuda else []
-        with _GLOBAL_GENERATOR, torch.random.fork_rng(cuda):
+        with _GLOBAL_GENERATOR, torch.random.fork_rng(cuda, device_type="cuda"):
             seed = hash(tuple(uniform[0].tolist())) % 2**63
             for generator in torch.default_generator, *(torch.cuda.default_generators[d.index] for d in cuda):
                 generator.manual_seed(seed)
