@@ -11,7 +11,7 @@ def sealed(tmp_path_factory):
     """No test may find the developer's data or W&B login, or reach beyond this machine."""
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_"))]:
+        for name in [name for name in os.environ if name.startswith(("WANDB_", "SLURM_", "PYTHONDONTWRITE"))]:
             patch.delenv(name)
         for name in "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR", "NETRC", "CROPMILL_DATA", "TORCH_HOME":
             patch.setenv(name, str(home / name))
@@ -41,11 +41,13 @@ def photos(tmp_path_factory):
 
 @pytest.fixture
 def cli(capfd, monkeypatch, tmp_path):
-    """The command line within this process, which saves importing torch again. Returns all that it printed."""
+    """The command line within this process, with every worker started warm. Returns all that it printed."""
     from cropmill.cli import main
+    from cropmill.system import CAN_FORK
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["cropmill"])
+    monkeypatch.setattr("cropmill.launch.supervisor.starts_warm", lambda job: CAN_FORK and not job.env)
 
     def call(*words, status=0):
         with pytest.raises(SystemExit) as stop:

@@ -36,32 +36,23 @@ def table(path):
     return list(csv.DictReader(path.open(encoding="utf-8")))
 
 
-def test_evaluate_repeats_the_runs_figure_on_any_number_of_devices(trained, photos, tmp_path):
+def test_evaluate_repeats_the_runs_figure_on_any_number_of_devices(trained, photos, tmp_path, cli):
     (tmp_path / "one/red").mkdir(parents=True)
     shutil.copy(photos / "test/red/00.jpg", tmp_path / "one/red")
     shutil.copy(trained / "checkpoints/best.ckpt", tmp_path / "alone.ckpt")
     two = "trainer.devices=2", "trainer.accelerator=cpu"
-    run("evaluate", "ckpt=alone.ckpt", *two, "data.batch_size=4", "hydra.run.dir=own", cwd=tmp_path)
+    cli("evaluate", "ckpt=alone.ckpt", *two, "data.batch_size=4", "hydra.run.dir=own")
     expected = result_of(trained)["test"]
     assert result_of(tmp_path / "own")["test"]["loss"] == pytest.approx(expected["loss"], rel=1e-3)
     assert result_of(tmp_path / "own")["test"]["count"] == len(table(tmp_path / "own/predictions.csv")) == 9
     # More devices than images, only the last of the model's classes, and the image's own shape.
-    run(
-        "evaluate",
-        "ckpt=alone.ckpt",
-        *two,
-        "data=folder",
-        "data.root=one",
-        "rectangular=true",
-        "hydra.run.dir=few",
-        cwd=tmp_path,
-    )
+    cli("evaluate", "ckpt=alone.ckpt", *two, "data=folder", "data.root=one", "rectangular=true", "hydra.run.dir=few")
     assert (result_of(tmp_path / "few")["test"]["count"], result_of(tmp_path / "few")["test"]["top1"]) == (1, 1)
 
 
-def test_one_table_over_several_test_sets_and_unrelated_classes_are_an_error(trained, photos, tmp_path):
+def test_one_table_over_several_test_sets_and_unrelated_classes_are_an_error(trained, photos, tmp_path, cli):
     words = "evaluate", "-m", f"ckpt={trained}", "data=folder,digits", f"data.root={photos}", "sweep.parallel=2"
-    printed = run(*words, "hydra.sweep.dir=s", cwd=tmp_path, status=1)
+    printed = cli(*words, "hydra.sweep.dir=s", status=1)
     assert "digits has the class '0', which the model doesn't know" in printed
     assert float(table(tmp_path / "s/summary.csv")[0]["test_top1"]) == result_of(trained)["test"]["top1"]
 

@@ -68,7 +68,9 @@ def test_sweeps_packs_and_run_folders_replace_nothing(trained, quick):
     Path("s/multirun.yaml").write_text("mine")
     before = snapshot()
     assert "already holds a predictions.csv" in quick("evaluate", "ckpt=r", "hydra.run.dir=mine", status=1)
-    assert "already holds a run" in quick("train", "-m", "seed=0,1", "hydra.sweep.dir=s", status=1)
+    assert "already holds a run" in quick(
+        "train", "-m", "seed=1,0", "hydra.sweep.dir=s", "hydra.sweep.subdir=${seed}", status=1
+    )
     assert "add overwrite=true" in quick("pack", *DATA, "output=p", status=1)
     assert "one of this command's inputs" in quick(
         "pack", "data=pack", "data.root=p", "output=p", "overwrite=true", status=1

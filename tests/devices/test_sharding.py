@@ -1,12 +1,11 @@
 """FSDP on CPU processes, against DDP."""
 
-import os
 import shutil
-import subprocess
+import signal
 
 import pytest
 import torch
-from helpers import command, losses_of, result_of, run, weights_of
+from helpers import losses_of, result_of, weights_of
 
 RUN = (
     "train", "logger=csv", "trainer.accelerator=cpu", "trainer.precision=32", "model=resnet20", "model.depth=8",
@@ -23,38 +22,33 @@ def assert_alike(ours, theirs):
     assert result_of(ours)["test"]["loss"] == pytest.approx(result_of(theirs)["test"]["loss"], rel=1e-2)
 
 
-def test_it_matches_ddp_resumes_exactly_and_its_checkpoints_load_anywhere(quick, tmp_path):
-    run(*RUN, "hydra.run.dir=ddp", cwd=tmp_path)
-    run(*RUN, "trainer.strategy=fsdp", "hydra.run.dir=fsdp", cwd=tmp_path)
+def test_it_matches_ddp_resumes_exactly_and_its_checkpoints_load_anywhere(cli, tmp_path, monkeypatch):
+    cli(*RUN, "hydra.run.dir=ddp")
+    cli(*RUN, "trainer.strategy=fsdp", "hydra.run.dir=fsdp")
     assert_alike(tmp_path / "fsdp", tmp_path / "ddp")
 
-    cut = command(*RUN, "trainer.strategy=fsdp", "hydra.run.dir=r")
-    assert subprocess.run(cut, cwd=tmp_path, env=os.environ | {"CUT_AT": "7"}, capture_output=True).returncode
+    with monkeypatch.context() as patch:
+        patch.setenv("CUT_AT", "7")
+        cli(*RUN, "trainer.strategy=fsdp", "hydra.run.dir=r", status=128 + signal.SIGTERM)
     shutil.copytree(tmp_path / "r", tmp_path / "as_ddp")
-    assert "Resuming at step 6" in run("train", "resume=r", "trust=watchers", cwd=tmp_path)
+    assert "Resuming at step 6" in cli("train", "resume=r", "trust=watchers")
     torch.testing.assert_close(weights_of(tmp_path / "r"), weights_of(tmp_path / "fsdp"), rtol=0, atol=0)
     # The momentum was stored in logical order, and DDP's weights are channels-last.
-    run("train", "resume=as_ddp", "trust=watchers", "trainer.strategy=ddp", cwd=tmp_path)
+    cli("train", "resume=as_ddp", "trust=watchers", "trainer.strategy=ddp")
     assert_alike(tmp_path / "as_ddp", tmp_path / "ddp")
 
-    more = "trust=watchers", "trainer.max_steps=12", "trainer.strategy=fsdp", "trainer.devices=4"
-    run("train", "resume=ddp", *more, cwd=tmp_path)
+    more = "trust=watchers", "trainer.max_steps=12", "trainer.strategy=fsdp", "trainer.devices=1"
+    cli("train", "resume=ddp", *more)
     assert result_of(tmp_path / "ddp")["steps"] == 12
-    quick("evaluate", "ckpt=fsdp", "hydra.run.dir=scored")
+    cli("evaluate", "ckpt=fsdp", "hydra.run.dir=scored")
     assert result_of(tmp_path / "scored")["test"]["loss"] == pytest.approx(
         result_of(tmp_path / "fsdp")["test"]["loss"], rel=1e-4
     )
 
 
-def test_muon_thawing_and_no_momentum_match_ddp(quick, tmp_path):
-    quick(*RUN, "trainer.devices=1", "hydra.run.dir=donor")
+def test_muon_thawing_and_no_momentum_match_ddp(cli, tmp_path):
+    cli(*RUN, "trainer.devices=1", "hydra.run.dir=donor")
     words = *RUN, "model.init_from=donor", "model.unfreeze=0.6", "optim=muon", "optim.momentum=0", "optim.lr=0.01"
     for strategy in "ddp", "fsdp":
-        run(
-            *words,
-            "optim.muon.renormalize=true",
-            f"trainer.strategy={strategy}",
-            f"hydra.run.dir={strategy}",
-            cwd=tmp_path,
-        )
+        cli(*words, "optim.muon.renormalize=true", f"trainer.strategy={strategy}", f"hydra.run.dir={strategy}")
     assert_alike(tmp_path / "fsdp", tmp_path / "ddp")

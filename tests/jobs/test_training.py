@@ -10,7 +10,7 @@ import sys
 import pytest
 import torch
 import yaml
-from helpers import REPOSITORY, epoch, load, result_of, run, weights_of
+from helpers import REPOSITORY, epoch, load, result_of, weights_of
 
 import cropmill
 
@@ -71,17 +71,11 @@ def test_a_new_run_never_overwrites_an_old_one(default_run, cli):
     assert (folder / "result.json").read_bytes() == before
 
 
-def test_starting_from_another_runs_weights_with_a_new_head(default_run, tmp_path):
+def test_starting_from_another_runs_weights_with_a_new_head(default_run, tmp_path, cli):
     folder, _ = default_run
     words = f"model.init_from={folder}", "model.freeze=true", "data.classes=[1,2,3]", "optim.ema=0.9", "test.tta=flip"
-    printed = run(
-        "train",
-        *words,
-        "logger=tensorboard",
-        "trainer.max_epochs=50",
-        "trainer.patience=2",
-        "hydra.run.dir=r",
-        cwd=tmp_path,
+    printed = cli(
+        "train", *words, "logger=tensorboard", "trainer.max_epochs=50", "trainer.patience=2", "hydra.run.dir=r"
     )
     theirs, ours, result = weights_of(folder, "best"), weights_of(tmp_path / "r"), result_of(tmp_path / "r")
     assert all(torch.equal(ours[key], theirs[key]) for key in theirs if "head" not in key)
@@ -98,8 +92,8 @@ def test_starting_from_another_runs_weights_with_a_new_head(default_run, tmp_pat
     assert events.Scalars("val_ema/top1")
 
 
-def test_a_diverging_run_stops_with_its_step_and_causes(tmp_path):
-    printed = run("train", "logger=csv", "optim.lr=1e30", "hydra.run.dir=r", cwd=tmp_path, status=1)
+def test_a_diverging_run_stops_with_its_step_and_causes(tmp_path, cli):
+    printed = cli("train", "logger=csv", "optim.lr=1e30", "hydra.run.dir=r", status=1)
     assert re.search(
         r"error: the loss has been NaN or infinite since step [2-5]\. Likely causes: too high a learning rate", printed
     )
@@ -107,7 +101,7 @@ def test_a_diverging_run_stops_with_its_step_and_causes(tmp_path):
     assert result_of(tmp_path / "r")["status"] == "failed"
 
 
-def test_without_validation_the_last_weights_are_kept(photos, tmp_path):
+def test_without_validation_the_last_weights_are_kept(photos, tmp_path, cli):
     words = (
         "data=folder",
         f"data.root={photos / 'train'}",
@@ -115,13 +109,13 @@ def test_without_validation_the_last_weights_are_kept(photos, tmp_path):
         "model=small_cnn",
         "data.image_size=16",
     )
-    run("train", *words, *QUICK, "data.batch_size=8", "hydra.run.dir=r", cwd=tmp_path)
+    cli("train", *words, *QUICK, "data.batch_size=8", "hydra.run.dir=r")
     assert result_of(tmp_path / "r")["val"] is result_of(tmp_path / "r")["test"] is None
     torch.testing.assert_close(weights_of(tmp_path / "r", "best"), weights_of(tmp_path / "r"))
 
 
-def test_the_learning_rate_finder(tmp_path):
-    printed = run("find-lr", "steps=60", "hydra.run.dir=r", cwd=tmp_path)
+def test_the_learning_rate_finder(tmp_path, cli):
+    printed = cli("find-lr", "steps=60", "hydra.run.dir=r")
     assert 1e-4 < result_of(tmp_path / "r")["suggested_lr"] < 1
     assert "optim.lr=" in printed
     assert "<polyline" in (tmp_path / "r/report.html").read_text()

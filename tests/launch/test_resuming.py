@@ -47,8 +47,8 @@ def stop_after(rows, number, *words, cwd, whom=lambda top: [top]):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_a_killed_or_interrupted_run_ends_with_the_same_bits(devices, tmp_path):
-    run(*RUN, f"trainer.devices={devices}", "hydra.run.dir=whole", cwd=tmp_path)
+def test_a_killed_or_interrupted_run_ends_with_the_same_bits(devices, tmp_path, cli):
+    cli(*RUN, f"trainer.devices={devices}", "hydra.run.dir=whole")
     everyone = lambda top: [top, *top.children(recursive=True)]  # noqa: E731
     stop_after(4, signal.SIGKILL, *RUN, f"trainer.devices={devices}", "hydra.run.dir=r", cwd=tmp_path, whom=everyone)
     # One process: only the command is signalled. Two: only the last rank is, and the other must agree.
@@ -58,7 +58,7 @@ def test_a_killed_or_interrupted_run_ends_with_the_same_bits(devices, tmp_path):
     assert "To go on: cropmill train resume=r" in printed
     assert result_of(tmp_path / "r")["status"] == "interrupted"
     (tmp_path / "r").rename(tmp_path / "moved")
-    run("train", "resume=moved", cwd=tmp_path)
+    cli("train", "resume=moved")
     for name in "last", "best":
         torch.testing.assert_close(
             weights_of(tmp_path / "moved", name), weights_of(tmp_path / "whole", name), rtol=0, atol=0
@@ -111,10 +111,10 @@ def test_a_run_goes_on_for_longer_on_other_devices_with_its_data_moved(cwd):
     assert [row["step"] for row in rows_of(cwd / "r") if row["val/top1"]] == ["4", "6", "12", "18"]
 
 
-def test_changed_data_is_refused(cwd):
+def test_changed_data_is_refused(cwd, cli):
     (cwd / "photos/train/red/07.jpg").unlink()
-    assert "aren't those that this run began with" in run(
-        "train", "resume=r", "trainer.max_steps=9", "data.root=photos", cwd=cwd, status=1
+    assert "aren't those that this run began with" in cli(
+        "train", "resume=r", "trainer.max_steps=9", "data.root=photos", status=1
     )
     assert result_of(cwd / "r")["test"]["count"] == 9  # the refusal took nothing away
 

@@ -52,7 +52,7 @@ def test_a_failed_job_spares_the_others_and_only_it_is_run_again(cwd, cli):
 
     assert "trust=own_model" in cli("train", "resume=s", status=1)
     before = (cwd / "s/1/checkpoints/last.ckpt").stat().st_mtime_ns
-    printed = run("train", "resume=s", "--config-dir", "conf", "trainer.devices=1", cwd=cwd)
+    printed = cli("train", "resume=s", "--config-dir", "conf", "trainer.devices=1")
     assert "Job 1" not in printed
     assert (cwd / "s/1/checkpoints/last.ckpt").stat().st_mtime_ns == before
     table = list(csv.DictReader((cwd / "s/summary.csv").open()))
@@ -80,10 +80,10 @@ def test_parallel_jobs_with_seeds_taken_together(cwd, cli):
     assert 'href="./0/report.html"' in (cwd / "s/comparison.html").read_text()
 
 
-def test_a_search_keeps_its_study_and_can_be_extended(cwd):
+def test_a_search_keeps_its_study_and_can_be_extended(cwd, cli):
     words = *OWN, "logger=csv", "trainer.max_epochs=1", "search=example", "search.trials=1", "hydra.run.dir=s"
-    run("train", *words, cwd=cwd)
-    run("train", "resume=s", "search.trials=2", "--config-dir", "conf", cwd=cwd)
+    cli("train", *words)
+    cli("train", "resume=s", "search.trials=2", "--config-dir", "conf")
 
     import optuna
     from optuna.storages.journal import JournalFileBackend

@@ -44,14 +44,14 @@ def untimed(folder):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_a_run_of_own_parts_is_killed_and_ends_with_the_same_bits(devices, tmp_path):
+def test_a_run_of_own_parts_is_killed_and_ends_with_the_same_bits(devices, tmp_path, cli):
     words, again = ("train", *ALL_OWN, f"trainer.devices={devices}"), ("train", "resume=r", "trust=own_parts")
-    run(*words, "hydra.run.dir=whole", cwd=tmp_path)
+    cli(*words, "hydra.run.dir=whole")
     for stop, own in ("14:SIGKILL", (*words, "hydra.run.dir=r")), ("40:SIGTERM", again):  # an epoch's last batch
         done = subprocess.run(command(*own), env=os.environ | {"STOP_AT": stop}, capture_output=True)
         assert done.returncode
         assert result_of(tmp_path / "r")["status"] != "finished"
-    assert "Resuming at step 40" in run(*again, cwd=tmp_path)
+    assert "Resuming at step 40" in cli(*again)
 
     whole, resumed = tmp_path / "whole", tmp_path / "r"
     torch.testing.assert_close(weights_of(resumed), weights_of(whole), rtol=0, atol=0)
@@ -69,9 +69,9 @@ def test_a_run_of_own_parts_is_killed_and_ends_with_the_same_bits(devices, tmp_p
 
 
 @pytest.mark.parametrize("devices", [1, 3])
-def test_a_torchmetrics_metric_is_scikit_learns(devices, tmp_path):
+def test_a_torchmetrics_metric_is_scikit_learns(devices, tmp_path, cli):
     words = "metrics=f1", "++metrics.auroc._target_=torchmetrics.classification.MulticlassAUROC", "data.batch_size=48"
-    run(*PLAIN, *words, "trainer.max_steps=9", f"trainer.devices={devices}", "hydra.run.dir=r", cwd=tmp_path)
+    cli(*PLAIN, *words, "trainer.max_steps=9", f"trainer.devices={devices}", "hydra.run.dir=r")
     model, data, result = cropmill.load_model("r"), load(), result_of(tmp_path / "r")
     for name, loader in ("val", data.val_dataloader()), ("test", data.test_dataloader()):
         images, labels, _ = map(torch.cat, zip(*loader, strict=True))
@@ -186,8 +186,8 @@ def test_a_faulty_part_gets_one_line(words, message, quick):
     assert "Traceback" not in printed
 
 
-def test_a_fault_in_own_code_shows_its_traceback(tmp_path):
-    assert '{}["a slip of mine"]' in run(*SHORT, "module._target_=own_parts.Faulty", cwd=tmp_path, status=1)
+def test_a_fault_in_own_code_shows_its_traceback(tmp_path, cli):
+    assert '{}["a slip of mine"]' in cli(*SHORT, "module._target_=own_parts.Faulty", status=1)
 
 
 @pytest.mark.parametrize(("words", "env", "status"), [(["debug=pdb"], {}, 1), ([], {"BREAK": "1"}, 0)])

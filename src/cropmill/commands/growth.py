@@ -43,9 +43,10 @@ def place(jobs: Sequence[Job]) -> dict[int, RunFolder]:
             alike.remove(match)
             found[number] = match[0]
     taken = {folder.path for folder in folders}
+    is_numbered = all(job.folder.path.name == str(number) for number, job in enumerate(jobs))
     free = (path for number in count() if (path := sweep / str(number)) not in taken)
     for job in (job for number, job in enumerate(jobs) if number not in found):
-        if folders and job.folder.path.name.isdecimal():
+        if folders and is_numbered:
             move(job, next(free))
         job.refuse_if_occupied()
     return found

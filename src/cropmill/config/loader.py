@@ -1,10 +1,11 @@
-"""Hydra's config loader, made to read each file, and merge each set of files, once for all of a sweep's jobs."""
+"""Hydra's config loader, made to merge each set of files once for all of a sweep's jobs."""
 
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from omegaconf import DictConfig
@@ -31,5 +32,6 @@ class ConfigLoader(ConfigLoaderImpl):
     def _compose_config_from_defaults_list(self, defaults: Any, repo: Any) -> DictConfig:
         key = repr([(own.config_path, own.package) for own in defaults])
         if key not in self._merged:
-            self._merged[key] = super()._compose_config_from_defaults_list(defaults, repo)
+            unread = CachingConfigRepository(repo.delegate)  # merging changes the files' own nodes
+            self._merged[key] = super()._compose_config_from_defaults_list(defaults, unread)
         return deepcopy(self._merged[key])

@@ -40,6 +40,11 @@ def lock_of(folder: RunFolder) -> FileLock:
     return lock
 
 
+def starts_warm(job: Job) -> bool:
+    """Libraries read variables as they are imported, so a job that sets some must import them for itself."""
+    return CAN_FORK and bool(job.sweep) and not (job.env or job.is_submitted)
+
+
 class Worker:
     def __init__(self, job: Job, slot: int, slots: Slots) -> None:
         self.job, self.slot = job, slot
@@ -57,8 +62,7 @@ class Worker:
         env |= {"CROPMILL_PARENT": str(os.getpid()), "PYTHONSAFEPATH": "1"}
         self.process: subprocess.Popen[bytes] | Forked
         with job.folder.log.open("a") if slots.count > 1 else nullcontext() as output:
-            # Libraries read variables as they are imported, so a job that sets some must import them for itself.
-            if CAN_FORK and job.sweep and not (job.env or job.is_submitted):
+            if starts_warm(job):
                 self.process = Forked(env, output.fileno() if output else 1)
             else:
                 self.process = subprocess.Popen(
