@@ -103,8 +103,11 @@ def command(*words):
 
 def run(*words, cwd, status=0, env=None, **options):
     """The real command line, in a process of its own. Returns all that it printed."""
+    env = (env or {}) | (
+        {"PYTHONDONTWRITEBYTECODE": "1"} if options else {}
+    )  # a limit on files' size would cut it short
     done = subprocess.run(
-        command(*words), cwd=cwd, env=os.environ | (env or {}), text=True, stdin=subprocess.DEVNULL,
+        command(*words), cwd=cwd, env=os.environ | env, text=True, stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=300, **options,
     )  # fmt: skip
     assert done.returncode == status, done.stdout

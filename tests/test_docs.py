@@ -76,7 +76,10 @@ def test_every_documented_command_composes_and_every_link_leads_somewhere(page):
     text = page.read_text()
     for name, *words in commands_in(text):
         if not any(word.startswith(("resume=", "--config-dir", "hydra/launcher")) for word in words):
-            firsts = [word if "[" in word else word.split(",")[0] for word in words if word != "-m"]
+            firsts = [
+                word if "[" in word or "search." in word else word.split(",")[0] for word in words if word != "-m"
+            ]
+            firsts = [word.replace("range(5)", "0") for word in firsts]
             config = compose(name.replace("-", "_"), [word.replace("data=pack", "data=folder") for word in firsts])
             if name == "train":
                 Settings.of(config)  # which checks each value's type and range

@@ -20,8 +20,6 @@ OWN_MODEL_KEYS = "model.init_from", "model.drop_path", "model.freeze", "model.un
 def place(jobs: Sequence[Job]) -> dict[int, RunFolder]:
     """Gives the folders of those that the sweep has already, by their place in `jobs`. The others get free folders."""
     sweep = Path(str(jobs[0].sweep))
-    if len({job.path for job in jobs}) < len(jobs):
-        raise UserError("several jobs would have the same folder. Put ${hydra.job.num} in hydra.sweep.subdir.")
     there, folders = defaultdict(list), jobs_of(sweep)
     refuse_foreign_summary(sweep)
     if (sweep / "study.log").exists():

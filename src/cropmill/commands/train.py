@@ -37,9 +37,14 @@ def run(jobs: Sequence[Job]) -> int:
             raise no_effect("sweep.parallel", "there is only one job. For a sweep, add -m")
         return run_one(_claimed(first))
     name_by_differences(jobs)
+    if len({job.path for job in jobs}) < len(jobs):
+        raise UserError("several jobs would have the same folder. Put ${hydra.job.num} in hydra.sweep.subdir.")
     if first.command != "train":
         for job in jobs:
             job.refuse_if_occupied()
+        refuse_foreign_summary(Path(first.sweep))
+        for job in jobs:
+            job.claim()
         return run_sweep(Path(first.sweep), jobs)
     found = place(jobs)
     finished = {number for number, folder in found.items() if folder.status == "finished"}
