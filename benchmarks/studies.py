@@ -15,9 +15,9 @@ from cropmill.console import percent, say, table
 from cropmill.runs.folder import RunFolder
 from cropmill.training.devices import best_accelerator, native_precision
 
-FEW, MANY, ROUNDS = 4, 44, 1  # jobs, and sweeps of each
+FEW, MANY, ROUNDS = 4, 44, 3  # jobs, and sweeps of each
 STUDY = "aug=none,pad_crop,cutout,trivialaugment", "seed=0,1,2"
-EPOCHS, STRIDE = 12, 4
+EPOCHS, STRIDE = 6, 4
 
 
 def _ours(inputs: Inputs, *words: str) -> tuple[float, Path]:
