@@ -72,6 +72,7 @@ def main() -> int:
         return 0
     os.environ["HF_HUB_OFFLINE"] = "1"
     outcomes = {}
+    args.report.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as site, args.report.open("w", encoding="utf-8") as report:
         install(Path(site))
         for name in args.checks.split(","):
