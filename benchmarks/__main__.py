@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="any folder of JPEGs, in place of ImageNet's")
     parser.add_argument("--threads", type=int, default=2, help="threads or workers, for every contender")
     parser.add_argument("--only", default="", help="run only the tables or presets whose names hold this")
-    parser.add_argument("--epochs", type=int, help="for a shorter `headline` or `studies`")
+    parser.add_argument("--epochs", type=int, help="for a shorter `headline`, `exactness` or `studies`")
     args = parser.parse_args()
     for name in set(args.names) - {*USUAL, *OTHERS}:
         parser.error(f"there is no benchmark '{name}'")

@@ -13,7 +13,8 @@ from benchmarks.inputs import Inputs
 from cropmill.console import say, table
 from cropmill.runs.folder import RunFolder
 
-RUN = "data=fake data.count=4096 aug=pad_crop model=resnet20 model.drop_path=0.1 trainer.max_epochs=12 logger=csv"
+RUN = "data=fake data.count=4096 aug=pad_crop model=resnet20 model.drop_path=0.1 logger=csv"
+EPOCHS = 12
 CHOICES = {"by default": (), "+trainer.deterministic=true": ("+trainer.deterministic=true",)}
 
 
@@ -35,9 +36,12 @@ def _weights(path: Path, words: tuple[str, ...], is_stopped: bool) -> torch.Tens
 
 
 def run(inputs: Inputs) -> None:
+    length = f"trainer.max_epochs={inputs.epochs or EPOCHS}"
     with ThreadPoolExecutor(max(inputs.threads // 2, 1)) as pool:
         weights = {
-            (name, kind): pool.submit(_weights, inputs.scratch / f"exact{number}", CHOICES[name], kind == "resumed")
+            (name, kind): pool.submit(
+                _weights, inputs.scratch / f"exact{number}", (length, *CHOICES[name]), kind == "resumed"
+            )
             for number, (name, kind) in enumerate(product(CHOICES, ("whole", "repeated", "resumed")))
         }
 

@@ -1,4 +1,4 @@
-"""FSDP on CPU processes, against DDP."""
+"""FSDP and DDP on CPU processes, against each other."""
 
 import shutil
 import signal
@@ -52,3 +52,15 @@ def test_muon_thawing_and_no_momentum_match_ddp(cli, tmp_path):
     for strategy in "ddp", "fsdp":
         cli(*words, "optim.muon.renormalize=true", f"trainer.strategy={strategy}", f"hydra.run.dir={strategy}")
     assert_alike(tmp_path / "fsdp", tmp_path / "ddp")
+
+
+def test_ddp_on_three_ranks_resumes_exactly_though_its_buckets_are_laid_out_anew(cli, tmp_path, monkeypatch):
+    words = *RUN, "trainer.devices=3", "data.batch_size=48", "trainer.gradient_clip_val=null"
+    for strategy in "ddp", "fsdp":
+        cli(*words, f"trainer.strategy={strategy}", f"hydra.run.dir={strategy}")
+    assert_alike(tmp_path / "ddp", tmp_path / "fsdp")
+    with monkeypatch.context() as patch:
+        patch.setenv("CUT_AT", "7")
+        cli(*words, "hydra.run.dir=r", status=128 + signal.SIGTERM)
+    cli("train", "resume=r", "trust=watchers")
+    torch.testing.assert_close(weights_of(tmp_path / "r"), weights_of(tmp_path / "ddp"), rtol=0, atol=0)

@@ -1,6 +1,7 @@
 """Training on several devices: each holds all the weights (DDP), or a shard of each (FSDP2)."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import torch
@@ -37,6 +38,19 @@ class SyncNorms(LayerSync):
         return model  # in evaluation they are plain norms already
 
 
+def mean_in_rank_order(_: None, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """An all-reduce adds in an order that depends on a gradient's place in its bucket, and DDP lays its buckets out
+    anew after a process's first step. With over two ranks, a resumed run's first step would be rounded differently."""
+    gradients, ranks = bucket.buffer(), dist.get_world_size()
+    mine = nn.functional.pad(gradients / ranks, (0, -len(gradients) % ranks))
+    shares = torch.empty_like(mine)
+    dist.all_to_all_single(shares, mine)
+    dist.all_gather(list(mine.chunk(ranks)), reduce(torch.add, shares.chunk(ranks)))
+    done: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+    done.set_result(gradients.copy_(mine[: len(gradients)]))
+    return done
+
+
 class Replicated(DDPStrategy):
     """Training doesn't read a norm's running statistics. So unless the user's code might (`reads_buffers`), rank 0's
     are sent to the others before a validation, and not before every step."""
@@ -48,6 +62,8 @@ class Replicated(DDPStrategy):
     def configure_ddp(self) -> None:
         super().configure_ddp()
         self.model.broadcast_buffers = self._reads_buffers  # type: ignore[union-attr, assignment]
+        if self.world_size > 2 and (self.root_device.type == "cpu" or torch.are_deterministic_algorithms_enabled()):
+            self.model.register_comm_hook(None, mean_in_rank_order)  # type: ignore[union-attr, operator]
 
     def on_validation_start(self) -> None:
         self._share_buffers()
