@@ -115,7 +115,7 @@ def test_the_shipped_script_saves_requeues_and_ends_with_the_same_bits(tmp_path)
     call("scancel", "--signal=USR1", job)  # as the end of its time would
     wait_for(lambda: "PENDING" in call("squeue", "-j", job, "-o", "%T"))
     assert result_of(only_run(tmp_path))["status"] == "interrupted"
-    call("scontrol", "update", f"JobId={job}", "StartTime=now")
+    call("scontrol", "update", f"JobId={job}", "StartTime=now+6")  # sooner, its credential may still be revoked
     wait_for(lambda: not call("squeue", "--noheader"))
     assert "Resuming at step" in (tmp_path / f"slurm-{job}.out").read_text()
     call("srun", "-n", 2, *command("train", *words, "hydra.run.dir=whole"), cwd=tmp_path)
