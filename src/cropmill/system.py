@@ -37,7 +37,9 @@ def _words(group: Path, *names: str) -> list[str]:
 
 def usable_cores() -> int:
     """The cores that this process may run on, or its container's quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     for group in _cgroups("cpu"):
         with suppress(OSError, ValueError):
             quota, period = map(int, _words(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))

@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Any
 
 from hydra.core.utils import env_override
 
@@ -42,7 +43,8 @@ class Forked:
     def __init__(self, env: dict[str, str], output: int) -> None:
         start_server()
         streams = [Connection(os.dup(number)) for number in (0, output, 2)]  # multiprocessing passes these on
-        self._process = multiprocessing.get_context("forkserver").Process(target=_become_worker, args=(env, streams))
+        context: Any = multiprocessing.get_context("forkserver")  # which has no type on Windows
+        self._process = context.Process(target=_become_worker, args=(env, streams))
         self._process.start()
         self.pid, self.sentinel = self._process.pid or 0, self._process.sentinel
         for stream in streams:
