@@ -1,7 +1,5 @@
 """Whether a run that is stopped and resumed ends with the same bits as one that isn't, on the best device there is."""
 
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -10,6 +8,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.inputs import Inputs
+from benchmarks.kills import start_training
 from cropmill.console import say, table
 from cropmill.runs.folder import RunFolder
 
@@ -18,19 +17,15 @@ EPOCHS = 12
 CHOICES = {"by default": (), "+trainer.deterministic=true": ("+trainer.deterministic=true",)}
 
 
-def _start(*words: str) -> subprocess.Popen[bytes]:
-    return subprocess.Popen([sys.executable, "-m", "cropmill", "train", *words], stdout=subprocess.DEVNULL)
-
-
 def _weights(path: Path, words: tuple[str, ...], is_stopped: bool) -> torch.Tensor:
-    folder, process = RunFolder(path), _start(*RUN.split(), *words, f"hydra.run.dir={path}")
+    folder, process = RunFolder(path), start_training(*RUN.split(), *words, f"hydra.run.dir={path}")
     if is_stopped:
         while not folder.last.exists() and process.poll() is None:
             time.sleep(0.01)
         process.terminate()
         process.wait()
         assert folder.status == "interrupted"
-        process = _start(f"resume={path}")
+        process = start_training(f"resume={path}")
     assert process.wait() == 0
     return torch.cat([own.flatten() for own in torch.load(folder.last, "cpu")["state_dict"].values()])
 

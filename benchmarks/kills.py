@@ -20,7 +20,7 @@ RUN = (
 )
 
 
-def _start(*words: str) -> psutil.Popen:
+def start_training(*words: str) -> psutil.Popen:
     return psutil.Popen([sys.executable, "-m", "cropmill", "train", *words], stdout=subprocess.DEVNULL)
 
 
@@ -54,10 +54,12 @@ def run(inputs: Inputs) -> None:
     for devices in 1, 2:
         whole, hurt = (inputs.scratch / f"{name}{devices}" for name in ("whole", "hurt"))
         words = [*RUN.split(), f"trainer.devices={devices}"]
-        assert _start(*words, f"hydra.run.dir={whole}").wait() == 0
+        assert start_training(*words, f"hydra.run.dir={whole}").wait() == 0
         starts = [[*words, f"hydra.run.dir={hurt}"], *[[f"resume={hurt}"]] * (KILLS - 1)]
-        mid_save = sum(_kill(_start(*own), hurt, during_save=number % 2 == 1) for number, own in enumerate(starts))
-        assert _start(f"resume={hurt}").wait() == 0
+        mid_save = sum(
+            _kill(start_training(*own), hurt, during_save=number % 2 == 1) for number, own in enumerate(starts)
+        )
+        assert start_training(f"resume={hurt}").wait() == 0
         ours, theirs = (
             torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"] for folder in (hurt, whole)
         )

@@ -20,7 +20,7 @@ from cropmill.commands.sweep import conclude, parallel_of, run_jobs
 from cropmill.config.compose import compose_leniently, flattened
 from cropmill.config.idle import differences, given_keys, key_of, refuse_idle
 from cropmill.config.settings import Settings
-from cropmill.config.trust import outside_modules, refuse_untrusted
+from cropmill.config.trust import refuse_untrusted
 from cropmill.console import say
 from cropmill.errors import UserError
 from cropmill.launch.job import Hooks, Job
@@ -199,8 +199,7 @@ class Search:
             for group, key in (path.split(".") for path in PATHS):  # as absolute as they were when the search began
                 if key in template.config[group] and not {group, f"{group}.{key}"} & self._space.keys():
                     config[group][key] = template.config[group][key]
-            trusted = [*template.config["trust"], *outside_modules(template.config)]
-            refuse_untrusted(config, str(self._folder), trusted, template.config_dir)
+            refuse_untrusted(config, str(self._folder), template.trusted, template.config_dir)
             Settings.of(config)
             jobs.append(
                 replace(

@@ -11,7 +11,6 @@ from cropmill.commands.sweep import name_by_differences, parallel_of, run_one, r
 from cropmill.config.extras import require
 from cropmill.config.idle import no_effect
 from cropmill.config.settings import Settings
-from cropmill.config.trust import outside_modules
 from cropmill.console import say
 from cropmill.errors import UserError
 from cropmill.files import without_passwords
@@ -66,7 +65,7 @@ def run_for_plugin(job: Job, was_begun: bool) -> float | None:
 
 def _as_stored(job: Job) -> Job:
     """The same job as its folder has it, to go on from where it was."""
-    stored = stored_job(job.folder, [*job.config["trust"], *outside_modules(job.config)], job.config_dir, job.sweep)
+    stored = stored_job(job.folder, job.trusted, job.config_dir, job.sweep)
     stored.config["data"]["mirror"] = job.config["data"]["mirror"]  # with its password
     stored.config["sweep"] = job.config["sweep"]
     return replace(job, config=stored.config)
@@ -100,7 +99,6 @@ def _search(jobs: Sequence[Job]) -> int:
     search = Search(job)
     job.claim()
     job.hooks.start()
-    trust = [*job.config["trust"], *outside_modules(job.config)]
-    status = search.run(lambda folder: replace(stored_job(folder, trust, job.config_dir, job.path), env=job.env))
+    status = search.run(lambda folder: replace(stored_job(folder, job.trusted, job.config_dir, job.path), env=job.env))
     job.hooks.end(UserError(f"the search in {job.folder.shown} didn't finish.") if status else None)
     return status

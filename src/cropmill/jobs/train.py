@@ -11,7 +11,7 @@ from torch import nn
 
 from cropmill.arguments import locate
 from cropmill.config.settings import Settings
-from cropmill.config.trust import findable, outside_modules, outside_names, refuse_untrusted
+from cropmill.config.trust import findable, outside_names, refuse_untrusted
 from cropmill.console import say
 from cropmill.errors import UserError
 from cropmill.files import write_text
@@ -93,8 +93,7 @@ def work(job: Job) -> None:
 
 def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint | None) -> tuple[Run, nn.Module]:
     if point:
-        vouched_for = [*job.config["trust"], *outside_modules(job.config)]  # or the job wouldn't have started
-        refuse_untrusted(code_named_by(point.spec), str(point.path), vouched_for, job.config_dir)
+        refuse_untrusted(code_named_by(point.spec), str(point.path), job.trusted, job.config_dir)
         with findable(code_named_by(point.spec), job.config_dir):
             data, spec, network = start_again(settings, point.spec, job.folder, hardware)
     else:

@@ -8,7 +8,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from cropmill.config.settings import DataSettings, section
-from cropmill.config.trust import findable, outside_modules, refuse_untrusted
+from cropmill.config.trust import findable, refuse_untrusted
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
 from cropmill.files import atomically
@@ -51,7 +51,7 @@ def provenance_of(
     )
     roots = [] if stored.recipe.standard else [stored.root]  # opening a standard dataset could download it
     roots += [at_hand.root] if at_hand.target == stored.target else []
-    trust, at_worst = [*job.config["trust"], *outside_modules(job.config)], None
+    trust, at_worst = job.trusted, None
     for root in dict.fromkeys(roots):
         with suppress(UserError), findable({"data": spec.data}, job.config_dir):
             refuse_untrusted({"data": spec.data}, str(path), trust, job.config_dir)

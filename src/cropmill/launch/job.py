@@ -9,6 +9,7 @@ from typing import Any
 
 from cropmill.config.compose import unquoted
 from cropmill.config.idle import key_of
+from cropmill.config.trust import outside_modules
 from cropmill.errors import UserError
 from cropmill.files import given_path
 from cropmill.launch.cluster import is_first_rank, outside_launch
@@ -64,6 +65,11 @@ class Job:
     def best_value(self) -> float | None:
         """Of the monitored figure. It is what Hydra's callbacks and sweepers are given."""
         return monitored_value(self.folder.result)
+
+    @property
+    def trusted(self) -> list[str]:
+        """The modules that the user has vouched for: by `trust`, or by naming them in this job's config."""
+        return [*self.config["trust"], *outside_modules(self.config)]
 
     def was_given(self, key: str) -> bool:
         return key in map(key_of, self.overrides)

@@ -34,7 +34,8 @@ def with_origin(overrides: Sequence[str], config_dir: str | None) -> list[str]:
         return list(overrides)
     folder = RunFolder(given_path(parse_overrides(named)["from"]).absolute())
     new = [word for word in overrides if key_of(word) != "from"]
-    own = [word for word in _words(_stored(folder)) if key_of(word) not in given_keys(new)]
+    stored = _words(_stored(folder))
+    own = [word for word in stored if key_of(word) not in given_keys(new)]
     groups = [word for word in own if key_of(word) in GROUPS]
     choices = [
         f"{key_of(word)}={name}" for word in new if key_of(word) in GROUPS for name in word.partition("=")[2].split(",")
@@ -51,7 +52,7 @@ def with_origin(overrides: Sequence[str], config_dir: str | None) -> list[str]:
         except UserError:
             return False
 
-    _composed(folder, tuple(_words(_stored(folder))), config_dir)  # so that a fault in those is told apart
+    _composed(folder, tuple(stored), config_dir)  # so that a fault in those is told apart
     return [*filter(survives, own), quoted(f"from={folder.path}"), *new]
 
 
