@@ -54,7 +54,7 @@ gpu-check:
 
 # What a machine with PyTorch, Lightning and timm, but no network, usually lacks. gpu-check installs what is in wheels/.
 GPU_PYTHON ?= 3.12
-WHEELS ?= hydra-core omegaconf platformdirs pooch simplejpeg pydantic pydantic-core annotated-types typing-inspection \
+WHEELS ?= hydra-core omegaconf platformdirs simplejpeg pydantic pydantic-core annotated-types typing-inspection \
 	typing-extensions wandb cwevals distro sniffio opentelemetry-api opentelemetry-sdk opentelemetry-proto \
 	opentelemetry-semantic-conventions opentelemetry-exporter-otlp-proto-common
 gpu-wheels: install

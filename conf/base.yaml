@@ -6,7 +6,7 @@ pdb: false                  # open the debugger where a job fails
 data:
   _target_: ???             # the function that reads a split
   root: ${oc.env:CROPMILL_DATA,data}
-  mirror: null              # a URL that serves the dataset's files, in place of the official host
+  mirror: null              # a URL or a folder that has the dataset's files, in place of the official host
   batch_size: 128           # one forward pass, over all devices
   eval_batch_size: null     # batch_size, or on a GPU up to 8 times that for small images
   image_size: null          # a number or [h,w]; the images' own size, or 224 for photos
@@ -15,6 +15,10 @@ data:
   grow: [0.0, 0.75]         # and grow to image_size between these shares of the epochs
   channels: null            # 1 or 3
   classes: null             # a list of the classes to keep
+  include: null             # globs: use only the files that match one
+  exclude: null             # globs: leave out the files that match one
+  multi_label: false        # an image may have any number of labels
+  label_separator: null     # between the labels in one cell, or false; by default the evident one
   val_fraction: 0.1         # held out when there is no validation split; 0 trains on everything
   folds: null               # cross-validate: divide the training images into this many folds,
   fold: 0                   # and hold this one out, counted from 0
@@ -117,7 +121,7 @@ optim:
   hold: 0                   # cosine and linear: the share of the steps after warm-up that stay at the peak
   milestones: [0.5, 0.75]   # step: the shares of the steps at which the rate is multiplied by gamma
   gamma: 0.1
-  loss: cross_entropy       # or bce
+  loss: ${cropmill.if:${data.multi_label},bce,cross_entropy}
   label_smoothing: 0.1
   ema: 0                    # the decay of a moving average of the weights, such as 0.999
   ema_every: 1              # steps between its updates
@@ -153,7 +157,8 @@ test:
 checkpoint:                 # also saved at each epoch's end
   every_n_steps: null
   every_minutes: 10
-  monitor: val/top1         # the logged figure that chooses best.ckpt, counts for patience and ranks sweeps
+  # The logged figure that chooses best.ckpt, counts for patience and ranks sweeps.
+  monitor: ${cropmill.if:${data.multi_label},val/map,val/top1}
   mode: null                # max or min; by default min for a name with "loss" or "error" in it
 
 logger:

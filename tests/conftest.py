@@ -5,6 +5,9 @@ import helpers
 import pytest
 import torch
 
+# Read when huggingface_hub is first imported, so a fixture would be too late.
+os.environ |= {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def sealed(tmp_path_factory):
@@ -18,7 +21,6 @@ def sealed(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        patch.setenv("HF_HUB_OFFLINE", "1")
         if not torch.cuda.is_available():  # the tests run two at a time, and spinning threads would slow both
             patch.setenv("OMP_NUM_THREADS", "1")
             torch.set_num_threads(1)

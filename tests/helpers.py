@@ -91,6 +91,7 @@ def load_folder(root, *overrides, kind="folder"):
 @contextmanager
 def serving(handler):
     handler.log_message = lambda *_: None
+    ThreadingHTTPServer.request_queue_size = 128
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"

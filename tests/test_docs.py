@@ -30,7 +30,7 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     """On a few random pixels, with all else as the experiment has it but the sizes and the pretrained weights."""
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what the job puts there is undone
     config = compose("train", [f"experiment={name}", "data.root=.", "logger=csv", "model.pretrained=false"])
-    own = "extra", "split_folders", "label_file", "label_column", "group_column"
+    own = "extra", "split_folders", "label_file", "path_column", "label_column", "split_column", "group_column"
     data = {key: value for key, value in config["data"].items() if key not in own}
     small = {"batch_size": 4, "image_size": 32, "eval_size": None, "start_size": data["start_size"] and 24, "count": 8}
     config["data"] = (

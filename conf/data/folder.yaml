@@ -11,7 +11,9 @@ data:
   root: null                # to be given
   split_folders: null       # {train: ..., val: ..., test: ...}, or false; by default found by their names and shape
   label_file: null          # a table beside the images, or false; by default metadata.csv or labels.csv, if it is there
-  label_column: null        # in that table
-  group_column: null        # there too, such as a patient; images with the same value are never split up
+  path_column: null         # in that table, as for data=csv
+  label_column: null
+  split_column: null
+  group_column: null        # such as a patient; images with the same value are never split up
   batch_size: 32
   recipe: {epochs: 10, pretrained: true}

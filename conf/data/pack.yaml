@@ -7,7 +7,9 @@ defaults:
 
 data:
   _target_: cropmill.data.sources.pack.pack
-  root: null                # to be given
+  root: null                # to be given: a folder or a URL
+  disk_cache_gb: null       # for a remote pack; by default half of the free space, up to 200
+  multi_label: ${cropmill.packed:${data.root},multi_label}
   batch_size: ${cropmill.packed:${data.root},batch_size}
   image_size: ${cropmill.packed:${data.root},image_size}
   val_fraction: ${cropmill.packed:${data.root},val_fraction}

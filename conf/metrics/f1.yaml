@@ -1,4 +1,4 @@
 # The mean of each class's F1 score.
 f1:
-  _target_: torchmetrics.classification.MulticlassF1Score
+  _target_: torchmetrics.classification.F1Score
   average: macro

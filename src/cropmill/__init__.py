@@ -60,7 +60,8 @@ def load_model(
 ) -> "torch.nn.Module":
     """The network in a checkpoint, or a run folder's best one, in eval mode. `.classes` names its outputs.
 
-    `.preprocess(paths)` makes its input from image files, and `.preprocessing` says how.
+    `.preprocess(paths)` makes its input from image files, and `.preprocessing` says how. With several labels
+    an image, it has a class if the sigmoid of that logit reaches the class's entry in `.thresholds`.
 
     A network from your own module is rebuilt only if `trust` names that module, or `config_dir` its config folder.
     """

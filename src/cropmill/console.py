@@ -81,13 +81,10 @@ def tracked(items: Iterable[T], total: int, description: str) -> Iterator[T]:
 
 
 class ByteBar:
-    """A bar of bytes, with the methods that pooch calls."""
-
     def __init__(self, description: str) -> None:
         from rich.progress import DownloadColumn
 
         self.total = 0
-        self._done = 0
         self._progress = bar(DownloadColumn())
         self._task = self._progress.add_task(description, total=None)
 
@@ -99,14 +96,4 @@ class ByteBar:
         self._progress.stop()
 
     def show(self, done: int) -> None:
-        self._done = done
         self._progress.update(self._task, completed=done, total=self.total or None)
-
-    def update(self, count: int) -> None:
-        self.show(self._done + count)
-
-    def reset(self) -> None:
-        self.show(0)
-
-    def close(self) -> None:
-        self._progress.stop()

@@ -17,6 +17,17 @@ def given_path(value: object) -> Path:
     return Path(str(value)).expanduser()
 
 
+def given_root(value: object) -> Path | str:
+    """A path, or the text of a URL."""
+    text = str(value)
+    return text.rstrip("/") if "://" in text.removeprefix("file://") else given_path(text.removeprefix("file://"))
+
+
+def absolute(value: object) -> str:
+    """The same place from any folder."""
+    return str(root.absolute() if isinstance(root := given_root(value), Path) else root)
+
+
 def claim_outputs(outputs: Sequence[Path], overwrite: object, inputs: Iterable[str | Path]) -> None:
     """Every command calls this before its work, with all that it will write and all that it reads.
 
@@ -56,7 +67,7 @@ def _inode(path: str | Path) -> object:
 
 def without_passwords(text: str) -> str:
     """URLs lose their user name and password."""
-    return re.sub(r"(?i)\b((?:https?|s?ftp)://)[^\s<>]*@", r"\1", text)
+    return re.sub(r"(?i)\b((?:https?|s?ftp)://|\w+://(?=[^\s<>/@]*:))[^\s<>]*@", r"\1", text)
 
 
 @contextmanager

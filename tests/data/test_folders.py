@@ -189,7 +189,7 @@ def test_a_table_as_people_save_it_reads_as_the_clean_one(text, table_root):
         (CLEAN.replace("c.jpg", "z.jpg"), "row 4: there is no file 'images/z.jpg'"),
         (CLEAN.replace('"', ""), "row 5: its cells don't line up"),
         (CLEAN.replace('"NA"', '"NA'), "row 2: its cells don't line up"),
-        (CLEAN.replace("label", "kind"), "no column named 'label'.*data.label_column"),
+        (CLEAN.replace("label", "kind,size"), "no column named 'label'.*data.label_column=kind"),
         (CLEAN.replace("label", "label,class"), "both 'label' and 'class'"),
         (CLEAN.encode("utf-16"), "isn't UTF-8"),
         (CLEAN.encode("cp1252"), "isn't UTF-8"),

@@ -90,7 +90,7 @@ def test_a_group_that_the_test_has_leaves_the_training_images(clinic, tmp_path):
         ("data.folds=5 data.fold=5", "numbered 0 to 4"),
         ("data.fold=1", "it needs data.folds"),
         ("data.folds=5 data.val_fraction=0.2", "data.folds takes its place"),
-        ("data.group_column=patient", "no column named 'patient'"),
+        ("data.group_column=patient", "is 'patient', but .* has no such column"),
         ("data.group_column=patient_id data.folds=13", "12 groups to hold out"),
         ("data.group_pattern=q[0-9]", "finds nothing in 'blue/p00_0.jpg'"),
         ("data.group_pattern=p(", "isn't a regular expression"),

@@ -67,6 +67,7 @@ def _export(job: Job, kind: str, output: Path) -> None:
         "classes": json.dumps(spec.classes),
         "preprocessing": json.dumps(spec.preprocessing.described()),
         "temperature": json.dumps(spec.temperature),
+        **({} if spec.thresholds is None else {"thresholds": json.dumps(spec.thresholds)}),
     }
 
     for name in "torch.onnx", "torch.export", "onnxscript", "onnx_ir":
@@ -92,6 +93,11 @@ def _export(job: Job, kind: str, output: Path) -> None:
             "input": (
                 f"normalised float32, any batch × {' × '.join(map(str, shape))}; its "
                 "metadata has the preprocessing and classes"
+            ),
+            **(
+                {"output": "logits; a class applies if its sigmoid reaches its entry in the metadata's thresholds"}
+                if spec.thresholds
+                else {}
             ),
             "checked": f"its logits match the checkpoint's to {difference:.1e}",
         }

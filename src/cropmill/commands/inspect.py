@@ -17,7 +17,7 @@ from cropmill.reports.pictures import thumbnail
 from cropmill.reports.render import write_page
 from cropmill.runs.folder import shown
 from cropmill.system import usable_cores
-from cropmill.training.inputs import files_read, listed_dataset, source_of, with_policy
+from cropmill.training.inputs import files_read, newly_listed, with_policy
 
 IN_TERMINAL, PICTURED, CLASS_PICTURES = 20, 100, 1200
 
@@ -32,7 +32,7 @@ def _inspect(job: Job, output: Path) -> int:
     data = Settings.of(job.config).data
     threads = data.threads or usable_cores()
     with findable(job.config, job.config_dir):
-        dataset = with_policy(listed_dataset(data, source_of(data)), data, threads)
+        dataset = with_policy(newly_listed(data), data, threads)
     claim_outputs([output], job.config["overwrite"], files_read(data, dataset))
     found = survey(dataset, threads)
     counts = {name: split.class_counts for name, split in dataset.splits.items()}
@@ -76,9 +76,7 @@ def _first(lines: list[str]) -> list[str]:
 
 def _names(dataset: Dataset, group: Sequence[tuple[str, int]]) -> list[str]:
     splits = dataset.splits
-    return [
-        f"{splits[name].photos.name(row)} ({name}, {dataset.classes[splits[name].labels[row]]})" for name, row in group
-    ]
+    return [f"{splits[name].photos.name(row)} ({name}, {splits[name].label_of(row)})" for name, row in group]
 
 
 def _overview(dataset: Dataset, found: Survey) -> dict[str, str]:
@@ -107,8 +105,8 @@ def _write_page(
     rows = np.setdiff1d(split.rows, [row for own, row in found.damaged if own == name])
     each = min(max(CLASS_PICTURES // len(classes), 1), 8)
     pictures: list[list[object]] = [[] for _ in classes]
-    for row, label in zip(rows.tolist(), split.labels[rows].tolist(), strict=True):
-        if len(pictures[label]) < each and label < CLASS_PICTURES:
+    for row, label in zip(rows.tolist(), split.strata[rows].tolist(), strict=True):
+        if label < min(len(classes), CLASS_PICTURES) and len(pictures[label]) < each:
             pictures[label].append(thumbnail(split.photos, row, 64))
 
     def pictured(groups: Sequence[Sequence[tuple[str, int]]]) -> list[tuple[object, list[str]]]:

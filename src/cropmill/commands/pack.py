@@ -36,7 +36,7 @@ def run(jobs: Sequence[Job]) -> int:
     is_pack = (output / manifest.NAME).is_file()
     if output.exists() and not is_pack and (output.is_file() or any(output.iterdir())):
         raise UserError(f"{output} already exists, and isn't a pack. Choose another output.")
-    claim_outputs([output / manifest.NAME], job.config["overwrite"], [data.root / manifest.NAME])
+    claim_outputs([output / manifest.NAME], job.config["overwrite"], [f"{data.root}/{manifest.NAME}"])
     if is_pack and (others := [path.name for path in output.iterdir() if not PACK_FILES.fullmatch(path.name)]):
         raise UserError(
             f"{output} holds {others[0]}, which would be lost with the old pack. Move it, or choose another output."

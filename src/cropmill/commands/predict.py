@@ -1,8 +1,8 @@
 """`cropmill predict`: label images, and write each batch's rows as soon as they are known."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -11,30 +11,32 @@ import torch
 from rich.progress import MofNCompleteColumn
 
 from cropmill.arguments import Count, checked_value
+from cropmill.config.idle import no_effect
 from cropmill.config.settings import Settings
 from cropmill.config.trust import findable
 from cropmill.console import bar, complain, say
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.forgiving import Forgiving
 from cropmill.data.decoding.policy import settle_policy
+from cropmill.data.labels.label_files import is_of_predictions, text_files_in
+from cropmill.data.labels.lists import listed_images
+from cropmill.data.labels.text import SUFFIXES
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
-from cropmill.data.sources.finder import Finder
-from cropmill.data.sources.labels import PATH_NAMES
-from cropmill.data.sources.listing import Walk
-from cropmill.data.sources.split_names import split_called
-from cropmill.data.sources.table import Column, read_columns, read_text
+from cropmill.data.sources.listing import Walk, subfolders
+from cropmill.data.sources.split_names import split_in
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path
 from cropmill.jobs.scoring import scoring_batch_size, trained_for
 from cropmill.launch.job import Job
 from cropmill.models.parts import head_of
-from cropmill.reports.predictions import embedding_file, prediction, prediction_file
+from cropmill.reports.predictions import embedding_file, prediction_file
 from cropmill.runs.folder import shown
 from cropmill.runs.trained import Trained, files_of
 from cropmill.system import keep_freed_memory, usable_cores
 from cropmill.training.devices import best_accelerator
+from cropmill.training.task import task_of
 from cropmill.training.views import logits_of
 
 
@@ -46,13 +48,20 @@ def run(jobs: Sequence[Job]) -> int:
     output, top = given_path(config["output"]), checked_value(Count, config["top"], "top")
     embeddings = given_path(config["embeddings"]) if config["embeddings"] else None
     inputs = list(map(given_path, config["input"] if isinstance(config["input"], list) else [config["input"]]))
-    paths = [path for source in inputs for path in _images_in(source)]
-    if not paths:
-        raise UserError(f"there are no images in {', '.join(map(str, inputs))}. Check input.")
+    for source in (source for source in inputs if not source.exists()):
+        raise UserError(f"there is no {source}. Set input to an image, a folder or a list of paths.")
+    for key in ("data.path_column", "data.image_folder") if not any(map(_is_list, inputs)) else ():
+        if job.was_given(key):
+            raise no_effect(key, "input has no list")
     if output.suffix.lower() not in (".csv", ".jsonl"):
         raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
     with findable(config, job.config_dir):
         trained = trained_for(job, settings)
+    if trained.spec.thresholds and job.was_given("top"):
+        raise no_effect("top", "with several labels an image, every class gets a column")
+    paths = [path for source in inputs for path in _images_in(source, config["data"], trained.spec.data)]
+    if not paths:
+        raise UserError(f"there are no images in {', '.join(map(str, inputs))}. Check input.")
     read = [*(path for path in inputs if path.is_file()), *files_of(config["ckpt"]), *_label_tables(trained)]
     claim_outputs([output, *filter(None, [embeddings])], config["overwrite"], chain[str | Path](read, paths))
     files = Files(Path.cwd(), paths)
@@ -76,33 +85,28 @@ def run(jobs: Sequence[Job]) -> int:
 
 def _label_tables(trained: Trained) -> list[Path]:
     """Those that the model learned from, which predictions must never replace."""
-    root = Path(str(trained.spec.data.get("root")))
-    is_csv = str(trained.spec.data.get("_target_")).endswith("sources.csv.csv")
-    return [path for path in root.glob("*.csv") if is_csv and split_called(path.stem)]
+    root, found = Path(str(trained.spec.data.get("root"))), list[Path]()
+    if str(trained.spec.data.get("_target_")).endswith(("sources.csv.csv", "sources.folder.folder")):
+        with suppress(OSError):
+            folders = [root, *(root / name for name in subfolders(root) if split_in(name))]
+            found = [root] if root.is_file() else [path for folder in folders for path in text_files_in(folder)]
+    return [path for path in found if path.suffix.lower() in (".csv", ".jsonl") and not is_of_predictions(path)]
 
 
-def _images_in(source: Path) -> Iterator[str]:
-    """The paths in a list are taken from the list's own folder, or else from the current one."""
+def _is_list(source: Path) -> bool:
+    return source.suffix.lower() in SUFFIXES and not source.is_dir()
+
+
+def _images_in(source: Path, given: Mapping[str, object], trained_with: Mapping[str, object]) -> Iterator[str]:
     if source.is_dir():
         walk = Walk()
         yield from (os.path.join(source, name) for name in sorted(walk.images_under(source)))  # noqa: PTH118
         for note in walk.notes(source):
             say(f"note: {note}")
-    elif not source.exists():
-        raise UserError(f"there is no {source}. Set input to an image, a folder or a list of paths.")
-    elif source.suffix.lower() in (".txt", ".csv", ".tsv"):
-        finder = Finder(Path.cwd(), [source.parent.as_posix(), ""])
-        yield from (finder.find(name, str(source)) or str(source.parent / name) for name in _listed_in(source))
+    elif _is_list(source):
+        yield from listed_images(source, given, trained_with)
     else:
         yield str(source)
-
-
-def _listed_in(source: Path) -> list[str]:
-    if source.suffix.lower() != ".txt":
-        return [
-            cells[0] for _, cells in read_columns(source, [Column("a header such as 'path'", PATH_NAMES)]) if cells[0]
-        ]
-    return [line.strip().strip('"') for line in read_text(source).splitlines() if line.strip()]
 
 
 @torch.no_grad()
@@ -111,7 +115,7 @@ def _predict(
 ) -> None:
     accelerator = settings.trainer.accelerator
     device = torch.device(best_accelerator() if accelerator == "auto" else accelerator.replace("gpu", "cuda"))
-    pipeline, names = trained.spec.preprocessing.pipeline(), np.array(trained.spec.classes, object)
+    pipeline, kind = trained.spec.preprocessing.pipeline(), task_of(trained.spec)
     keep_freed_memory()
     head = head_of(trained.network)
     network = trained.for_scoring([pipeline.size]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -129,11 +133,9 @@ def _predict(
         task = progress.add_task("Labelling", total=len(paths))
         for batch in loader:
             logits = logits_of(network, batch.images, settings.test.precision, settings.test.tta)
-            chances, best = (
-                ranked[:, :top].cpu().numpy() for ranked in logits.softmax(1).sort(dim=1, descending=True, stable=True)
-            )
+            answers = kind.answers(logits, top).tolist()
             read = [(n, index) for n, index in enumerate(batch.indices.tolist()) if index not in photos.errors]
-            add([prediction(paths[index], names[best[n]], chances[n]) for n, index in read])
+            add([{"path": paths[index], **kind.prediction(answers[n])} for n, index in read])
             if embedded:  # the first is of the image as it is, before any test-time augmentation
                 add_embeddings(embedded[0].flatten(1).float().cpu().numpy()[[n for n, _ in read]])
                 embedded.clear()

@@ -93,4 +93,4 @@ def _section(job: Job, data: ImageData, count: int, draws: int) -> Section:
             for name, text in (ops | {"input": f"{pipeline.size[0]}×{pipeline.size[1]}, {statistics}"}).items()
         }
     )
-    return Section(f"{title}: {ops['train']}", [(split.classes[split.labels[row]], pictures[row]) for row in rows])
+    return Section(f"{title}: {ops['train']}", [(split.label_of(row), pictures[row]) for row in rows])

@@ -15,7 +15,7 @@ from cropmill.config.settings import LoggerSettings, Settings
 from cropmill.config.trust import refuse_untrusted
 from cropmill.console import say
 from cropmill.errors import UserError, closest
-from cropmill.files import as_yaml, given_path
+from cropmill.files import absolute, as_yaml, given_path
 from cropmill.launch.job import Job
 from cropmill.runs.folder import RunFolder, jobs_of, shown
 from cropmill.runs.identity import LENGTHS
@@ -24,8 +24,8 @@ from cropmill.runs.identity import LENGTHS
 MAY_CHANGE = (
     *LENGTHS, "trainer.devices", "trainer.num_nodes", "trainer.accelerator", "trainer.precision",
     "trainer.log_every_n_steps", "data.root", "data.mirror", "data.threads", "data.cache", "data.cache_share",
-    "data.compile", "data.eval_batch_size", "model.compile", "model.cuda_graph", "trainer.strategy",
-    "checkpoint.every_n_steps", "checkpoint.every_minutes",
+    "data.disk_cache_gb", "data.compile", "data.eval_batch_size", "model.compile", "model.cuda_graph",
+    "trainer.strategy", "checkpoint.every_n_steps", "checkpoint.every_minutes",
     "logger.", "sweep.", "search.trials", "test.enabled", "pdb",
 )  # fmt: skip
 
@@ -132,7 +132,7 @@ def _change(job: Job, changes: dict[str, Any]) -> None:
                 f"or start a new run from these weights with model.init_from={job.folder.shown}."
             )
         *path, name = key.split(".")
-        reduce(getitem, path, config)[name] = str(given_path(value).absolute()) if key == "data.root" else value
+        reduce(getitem, path, config)[name] = absolute(value) if key == "data.root" else value
     # Whichever of the two ends was given is the end that the user means.
     for given, other in ("max_epochs", "max_steps"), ("max_steps", "max_epochs"):
         if (

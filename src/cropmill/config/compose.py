@@ -42,10 +42,13 @@ TEXT_KEYS = (
     "data.root", "resume", "ckpt", "input", "output", "embeddings", "runs", "model.init_from", "module.teacher",
     "from", "baseline", "logger.run_name", "data.group_column", "data.group_pattern", "hydra.run.dir",
     "hydra.sweep.dir", "data.mirror", "data.image_folder", "data.label_file", "data.path_column", "data.label_column",
-    "data.split_column",
+    "data.split_column", "data.image_column", "data.include", "data.exclude", "data.label_separator", "data.revision",
 )  # fmt: skip
 
 OmegaConf.register_new_resolver("cropmill.packed", packed_setting, replace=True)
+OmegaConf.register_new_resolver(
+    "cropmill.if", lambda holds, then, otherwise: then if holds else otherwise, replace=True
+)
 
 
 def _compose(name: str, overrides: Sequence[str], config_dir: str | Path | None) -> DictConfig:
@@ -112,7 +115,7 @@ def quoted(override: str, sweeps: bool = False) -> str:
     if key.lstrip("+") in GROUPS:
         return override.lstrip("+")  # every group is in the defaults, if only as null
     name = key.lstrip("+")
-    is_list = value[:1] + value[-1:] == "[]" and name != "data.group_pattern"
+    is_list = value[:1] + value[-1:] == "[]" and name not in ("data.group_pattern", "data.label_separator")
     if name.startswith("search."):  # it needs no file. What it may try is Hydra's syntax too, but not for Hydra
         is_bare = name.startswith("search.space.") and value != "null" and value[:1] not in "'\""
         return f"++{name}={_in_quotes(value) if is_bare else value}"

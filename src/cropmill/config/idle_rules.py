@@ -20,7 +20,10 @@ ZERO_MATTERS = ("seed", "data.split_seed", "data.fold", "data.background", "data
 
 # The shared keys and groups that the commands that don't train read. `data.*` is a source's own keys, and so on.
 _DECODING = "data.threads data.exif data.value_range data.background"
-_SOURCE = "data experiment data.* data._target_ data.root data.mirror data.classes data.on_error data.recipe.standard"
+_SOURCE = (
+    "data experiment data.* data._target_ data.root data.mirror data.classes data.include data.exclude "
+    "data.multi_label data.label_separator data.on_error data.recipe.standard"
+)
 _SCORING = (
     "data.batch_size data.eval_batch_size data.image_size data.eval_size data.crop_fraction data.crop_mode "
     "data.interpolation data.compile data.cache test.tta test.precision trainer trainer.accelerator trust"
@@ -28,7 +31,7 @@ _SCORING = (
 _DEVICES = "trainer.* trainer.devices trainer.num_nodes trainer.strategy sweep.parallel"
 READ_BY = {
     "evaluate": f"{_DECODING} {_SOURCE} {_SCORING} {_DEVICES} data.recipe.only_own_classes metrics",
-    "predict": f"{_DECODING} {_SCORING}",
+    "predict": f"{_DECODING} {_SCORING} data.path_column data.image_folder",
     "pack": f"{_DECODING} {_SOURCE} data.stride data.fraction",
 }
 SERVED_BY = {
@@ -40,8 +43,10 @@ SERVED_BY = {
 NO_FOLDER = "this dataset is read from no folder. For your own images, add data=folder"
 
 
-def reads_no_folder(target: str) -> bool:
-    return target.endswith(("sources.digits.digits", "sources.fake.fake"))
+def reads_no_folder(target: str, name: object) -> bool:
+    """`name` is `data.name`, which for shards is a repository's."""
+    is_from_hub = target.endswith("sources.shards.shards") and bool(name)
+    return is_from_hub or target.endswith(("sources.digits.digits", "sources.fake.fake"))
 
 
 def is_read(command: str, key: str, config: Flat) -> bool:
@@ -100,8 +105,10 @@ def _in_scoring(command: str, config: Flat) -> Rules:
 def _about_data(config: Flat) -> Rules:
     is_stated, named = config["data.mean"] is not None, config["data.normalize"]
     recipes = "data.recipe.normalize data.recipe.mean data.recipe.std"
-    if reads_no_folder(str(config["data._target_"])):
+    if reads_no_folder(str(config["data._target_"]), config["data.name"]):
         yield "data.root", NO_FOLDER
+    if not config["data.multi_label"]:
+        yield "data.label_separator", "it needs data.multi_label=true"
     if config["data.folds"]:
         yield "data.val_fraction", "data.folds takes its place"
     else:

@@ -2,18 +2,20 @@
 
 import json
 import re
+import time
 from collections.abc import Collection
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any
 
 from cropmill.errors import NO_ROOT, UserError
+from cropmill.files import given_root
 
 NAME = "pack.json"
 VERSION = 2
-# The `data` keys that a pack keeps for training. conf/data/pack.yaml interpolates the first five. The others apply
+# The `data` keys that a pack keeps for training. conf/data/pack.yaml interpolates the first six. The others apply
 # where the config still has these defaults, so that a preset may set them; a pack of format 1 lacks them.
-INTERPOLATED = ("batch_size", "image_size", "val_fraction", "flip", "recipe")
+INTERPOLATED = ("multi_label", "batch_size", "image_size", "val_fraction", "flip", "recipe")
 DEFAULTS: dict[str, Any] = {
     **dict.fromkeys(("eval_batch_size", "eval_size", "start_size", "channels", "normalize", "mean", "std")),
     **dict.fromkeys(("crop_fraction", "crop_mode", "interpolation", "exif", "value_range", "background")),
@@ -28,14 +30,27 @@ def checksum(manifest: dict[str, Any]) -> str:
     return xxh3_64_hexdigest(json.dumps(manifest | {"checksum": None}, sort_keys=True).encode())
 
 
-def read(root: Path) -> dict[str, Any]:
-    path = root / NAME
-    if not path.is_file():
+@lru_cache(maxsize=1)
+def _downloaded(url: str, minute: int) -> bytes | None:
+    """Composing a config asks for it a dozen times."""
+    from cropmill.storage.places import Place
+
+    file = Place(url).file(NAME)
+    return file.read(0, file.size) if file else None
+
+
+def read(root: Path | str) -> dict[str, Any]:
+    path = f"{root}/{NAME}"
+    if isinstance(root, Path):
+        stored = Path(path).read_bytes() if Path(path).is_file() else None
+    else:
+        stored = _downloaded(root, int(time.time() / 60))
+    if stored is None:
         raise UserError(
             f"{root} isn't a pack: it has no {NAME}. Set data.root to the folder that `cropmill pack` wrote."
         )
     try:
-        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        manifest: dict[str, Any] = json.loads(stored)
         if manifest["version"] > VERSION:
             raise UserError(
                 f"{root} is a pack of version {manifest['version']}, from a newer cropmill. Upgrade cropmill."
@@ -44,6 +59,7 @@ def read(root: Path) -> dict[str, Any]:
             raise ValueError
     except (ValueError, KeyError, TypeError):
         raise UserError(f"{path} is damaged. Copy or make the pack again.") from None
+    manifest["settings"].setdefault("multi_label", False)
     return manifest if manifest["version"] == VERSION else _from_format_1(manifest)
 
 
@@ -61,7 +77,7 @@ def packed_setting(root: object, key: str) -> Any:
 
     if root is None:
         raise UserError(NO_ROOT)
-    settings = read(Path(str(root)).expanduser())["settings"]
+    settings = read(given_root(root))["settings"]
     if "${" in json.dumps(settings):
         raise UserError(f"{root}/{NAME} holds an interpolation, which no pack does. Make the pack again.")
     refuse_untrusted(
@@ -74,6 +90,6 @@ def with_remembered(data: dict[str, Any], given: Collection[str]) -> dict[str, A
     """A `data` section, with what its pack remembers, if it names one."""
     if not str(data.get("_target_")).endswith("sources.pack.pack"):
         return data
-    settings = read(Path(str(data["root"])).expanduser())["settings"]
+    settings = read(given_root(data["root"]))["settings"]
     unset = (key for key, default in DEFAULTS.items() if data.get(key) == default and f"data.{key}" not in given)
     return data | {key: settings[key] for key in unset}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PlainValidator
 
 from cropmill.arguments import (
     BelowOne,
@@ -22,6 +22,7 @@ from cropmill.arguments import (
     refuse_unknown,
 )
 from cropmill.errors import NO_ROOT, UserError
+from cropmill.files import given_root
 
 T = TypeVar("T")
 
@@ -30,10 +31,10 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _folder(value: Any) -> Path:
+def _root(value: Any) -> Path | str:
     if value is None:
         raise UserError(NO_ROOT)
-    return Path(str(value)).expanduser()
+    return given_root(value)
 
 
 def _precision(value: Any) -> Any:
@@ -78,7 +79,7 @@ class Recipe:
 @dataclass(frozen=True)
 class DataSettings:
     target: str
-    root: Annotated[Path, BeforeValidator(_folder)]
+    root: Annotated[Path | str, PlainValidator(_root)]  # a URL stays text
     mirror: str | None
     batch_size: Count
     eval_batch_size: Count | None
@@ -115,6 +116,10 @@ class DataSettings:
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
     fold: Natural = 0
     group_pattern: str | None = None
+    include: Words | None = None
+    exclude: Words | None = None
+    multi_label: bool = False
+    label_separator: Literal[False] | Annotated[str, Field(min_length=1)] | None = None
 
     def __post_init__(self) -> None:
         if self.folds and self.fold >= self.folds:
@@ -305,6 +310,10 @@ class Settings:
             if not sections[name].get("_target_"):
                 refuse_unknown(sections[name], ["_target_"], f"{name}, with no `_target_`,")
         return cls(**sections)
+
+    def __post_init__(self) -> None:
+        if self.data.multi_label and self.optim.loss != "bce" and not self.loss.get("_target_"):
+            raise UserError("optim.loss=cross_entropy is for one label an image. With data.multi_label, leave it out.")
 
     @property
     def lr(self) -> float:

@@ -14,6 +14,7 @@ from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.console import tracked
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.photos import Photos, UnreadableError, to_bytes
+from cropmill.data.globs import Globs
 from cropmill.data.split import Split, class_name
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.data.threads import in_parallel
@@ -34,6 +35,7 @@ class Dataset:
     skipped: Sequence[UnreadableError] = ()
     pixels: PixelPolicy = field(default_factory=PixelPolicy)
     provenance: Provenance | None = None
+    check: Callable[[], "Dataset"] | None = None  # still to be done before any image is scored; it reads them all
 
     @property
     def splits(self) -> dict[str, Split]:
@@ -51,7 +53,7 @@ class Dataset:
         """Those that it is read from, as far as its splits tell."""
         for split in self.splits.values():
             yield from split.tables
-            yield from map(split.images.name, range(len(split.images))) if isinstance(split.images, Files) else ()
+            yield from split.photos.files()
 
     @property
     def skipped_list(self) -> str:
@@ -102,6 +104,15 @@ def _refuse_unknown_classes(split: Split, first: Split) -> None:
             )
 
 
+def chosen_by(globs: Globs, split: Split, root: Path | str) -> Split:
+    """Without the files that the globs leave out, nor the classes that lose all of theirs."""
+    kept = split.only(split.rows[np.fromiter(map(globs.keeps, split.paths_under(root)), bool, len(split))])
+    counts = zip(split.classes, split.class_counts, kept.class_counts, strict=True)
+    kept = kept.relabelled([name for name, before, now in counts if now or not before])
+    note = f"{split.origin}: data.include and data.exclude left out {len(split) - len(kept):,} image(s)"
+    return replace(kept, notes=[*split.notes, *[note] * (len(kept) < len(split))])
+
+
 def unreadable(split: Split, threads: int, *, decode: bool) -> dict[int, UnreadableError]:
     """The rows that fail a quick check or, with `decode`, a full one."""
     photos = split.images
@@ -116,7 +127,7 @@ def unreadable(split: Split, threads: int, *, decode: bool) -> dict[int, Unreada
         return None
 
     rows = split.rows.tolist()
-    results = tracked(in_parallel(attempt, rows, threads), len(rows), f"Checking {split.origin}")
+    results = tracked(in_parallel(attempt, rows, photos.readers(threads)), len(rows), f"Checking {split.origin}")
     return {row: error for row, error in zip(rows, results, strict=True) if error}
 
 
@@ -124,7 +135,8 @@ def without_damage(dataset: Dataset, on_error: Literal["raise", "skip"], threads
     """Only training files may be skipped: a score must cover every image that it claims to."""
     for name, split in dataset.splits.items():
         skips = name == "train" and on_error == "skip"
-        damaged = unreadable(split, threads, decode=skips) if skips or len(split) <= CHECKED_UP_TO else {}
+        is_quick = len(split) <= CHECKED_UP_TO and not split.photos.is_remote
+        damaged = unreadable(split, threads, decode=skips) if skips or is_quick else {}
         if damaged and skips and len(damaged) < len(split):
             train = split.only(np.setdiff1d(split.rows, list(damaged)))
             dataset = replace(dataset, train=train, skipped=list(damaged.values()))
@@ -155,16 +167,21 @@ def refuse_respelled_classes(split: Split) -> None:
 
 
 def without_repeats(split: Split) -> Split:
-    """A file that is listed twice counts once. One with two labels is refused."""
+    """A file that is listed twice counts once. One with two labels has both, if the task allows that."""
     if not isinstance(split.images, Files):
         return split
     _, firsts, numbers = np.unique(split.images.path_hashes[split.rows], return_index=True, return_inverse=True)
     labels = split.labels[split.rows]
+    if split.is_multi_label:
+        merged = np.zeros_like(split.labels)
+        rows, classes = np.nonzero(labels)
+        merged[split.rows[firsts[numbers[rows]]], classes] = True
+        return replace(split, labels=merged, rows=split.rows[np.sort(firsts)])
     for place in np.flatnonzero(labels != labels[firsts[numbers]])[:1]:
         raise UserError(
             f"{split.origin} labels {split.images.name(split.rows[place])} both "
             f"'{split.classes[labels[firsts[numbers[place]]]]}' and '{split.classes[labels[place]]}'. Keep one row for "
-            "each image: several labels for one image (data.multi_label) aren't supported yet."
+            "each image or, if images can have several labels, set data.multi_label=true."
         )
     if len(firsts) == len(split):
         return split
@@ -197,7 +214,11 @@ def measure_statistics(split: Split, gray: bool, threads: int) -> tuple[tuple[fl
     images = split.images
     if isinstance(images, Photos):
         rows = split.rows[:: max(len(split) // 500, 1)].tolist()
-        parts = list(in_parallel(lambda row: moments(to_bytes(_thinned(images.whole(row)))[..., :3]), rows, threads))
+        parts = list(
+            in_parallel(
+                lambda row: moments(to_bytes(_thinned(images.whole(row)))[..., :3]), rows, images.readers(threads), 4
+            )
+        )
         mean, square = np.mean(parts, 0)
     else:
         mean, square = moments(images[split.rows[:: max(len(split) * images[0].size // 10**7, 1)]])

@@ -59,7 +59,7 @@ def survey(dataset: Dataset, threads: int) -> Survey:
     shares, count = np.zeros((3, 256)), 0
     for name, split in dataset.splits.items():
         rows = split.rows.tolist()
-        looks = in_parallel(partial(_look_at, split), rows, 1 if split.image_size else threads)
+        looks = in_parallel(partial(_look_at, split), rows, 1 if split.image_size else split.photos.readers(threads))
         for row, look in zip(rows, tracked(looks, len(rows), f"Reading {name}"), strict=True):
             if isinstance(look, UnreadableError):
                 errors[name, row] = look

@@ -21,7 +21,7 @@ from cropmill.training.run import Run
 def refuse_clashes(job: Job, data: ImageData, step: int) -> None:
     settings = data.settings
     monitor = settings.checkpoint.monitor
-    if data.dataset.val is None and monitor.startswith("val") and monitor != "val/top1":
+    if data.dataset.val is None and monitor.startswith("val") and monitor not in ("val/top1", "val/map"):
         raise UserError(
             f"checkpoint.monitor is {monitor}, but there are no validation images. Raise data.val_fraction."
         )
@@ -47,6 +47,13 @@ def refuse_clashes(job: Job, data: ImageData, step: int) -> None:
         raise UserError(
             f"{data.train_split.origin} has only the class '{data.classes[0]}'. Set "
             "data.root to the folder that holds the classes."
+        )
+    listed = data.train_split.labels  # with the hold-out, and with what data.stride leaves out
+    if settings.data.multi_label and not step and (listed.sum(1) == 1).all():
+        raise UserError(
+            f"data.multi_label is set, but each image in {data.train_split.origin} has exactly one label, such as "
+            f"'{max(data.classes, key=len)}'. If that is a list, set data.label_separator. "
+            "If not, leave data.multi_label out."
         )
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.loggers import Logger
 
@@ -13,7 +12,7 @@ from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.models.weights import load_weights
 from cropmill.reports import summary
-from cropmill.reports.predictions import prediction, prediction_file
+from cropmill.reports.predictions import prediction_file, scored_rows
 from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
 from cropmill.runs import checkpoint
 from cropmill.runs.recovery import ResumePoint
@@ -22,6 +21,7 @@ from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.loggers.wandb import WandbRun
 from cropmill.training.module import Classifier
 from cropmill.training.run import Run
+from cropmill.training.task import MultiLabel, task_of
 
 
 class _BestWeights(Callback):
@@ -34,9 +34,9 @@ class _BestWeights(Callback):
         found = None
         if trainer.is_global_zero and self._path:
             spec, stored = checkpoint.load(weights_file(self._path))
-            found = checkpoint.scored_weights(stored), stored["weights"], spec.temperature
+            found = checkpoint.scored_weights(stored), stored["weights"], spec.temperature, task_of(spec)
         if found := trainer.strategy.broadcast(found):
-            state, self.weights, self._scoring.temperature = found
+            state, self.weights, self._scoring.temperature, self._scoring.task = found
             load_weights(pl_module, state, strict=False)
 
 
@@ -44,6 +44,7 @@ def score_best(
     trainer: Trainer, module: Classifier, run: Run, scoring: Scoring, point: ResumePoint | None
 ) -> dict[str, Any]:
     """Score the best weights on the test split, or else on validation for the report. Gives what result.json holds."""
+    run.data.check_scored()
     data, state, dataset, test = run.data, run.state, run.data.dataset, _test_split(run)
     result: dict[str, Any] = {"val": state.best, "steps": state.step, "train_seconds": state.seconds}
     result |= {"images_per_second": state.images / state.seconds, "data_wait": state.seconds_waited / state.seconds}
@@ -59,6 +60,8 @@ def score_best(
         data.scored = [(split, data.preprocessing)]
         trainer.test(module, datamodule=data, verbose=False)
         result |= {"weights": best.weights, "temperature": scoring.temperature}
+        if isinstance(scoring.task, MultiLabel):
+            result["thresholds"] = dict(zip(data.classes, scoring.task.thresholds, strict=True))
     if test:
         result["test"] = scoring.outcomes["raw"].summary() | scoring.metric_values["raw"]
         run.write_row(trainer, run.publish(trainer, "evaluation", scoring.figures("raw", "test")))
@@ -104,14 +107,7 @@ def _write_predictions(run: Run, scoring: Scoring) -> None:
     with prediction_file(run.folder.predictions) as add:
         for name, split, answers in scored:
             if split and answers is not None and len(answers) == len(split):
-                classes, photos = split.classes, split.photos
-                add(
-                    [
-                        prediction(photos.name(row), [classes[int(guess)]], [chance])
-                        | {"true_label": classes[split.labels[row]], "split": name}
-                        for row, (guess, chance) in zip(np.sort(split.rows).tolist(), answers.tolist(), strict=True)
-                    ]
-                )
+                add(scored_rows(scoring.task, split, answers, [name] * len(split)))
 
 
 def _test_split(run: Run) -> Split | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,29 +20,32 @@ from cropmill.console import bar, facts, say
 from cropmill.data.dataset import Dataset
 from cropmill.data.split import Split, class_name
 from cropmill.errors import UserError, closest
-from cropmill.files import given_path
+from cropmill.files import given_root, without_passwords
 from cropmill.jobs.scoring import scoring_batch_size, trained_for
 from cropmill.jobs.selection import Selection, select
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.reports import summary
-from cropmill.reports.predictions import prediction, prediction_file
+from cropmill.reports.predictions import prediction_file, scored_rows
 from cropmill.reports.run import worst_mistakes, write_report
 from cropmill.runs.folder import RunFolder
 from cropmill.runs.trained import Trained
+from cropmill.storage.remote import was_read_before
 from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 from cropmill.training.module import Classifier
+from cropmill.training.task import task_of
 
 MOST_OBLONG = 2  # rectangular evaluation crops what is longer than this many times its width
 SHAPE_STEPS = 7  # between a square and that
-LAYOUT_KEYS = ("split_folders", "label_file", "split_column", "group_column", "group_pattern")
+LAYOUT_KEYS = ("split_folders", "label_file", "split_column", "group_column", "group_pattern", "include")
 
 
 def work(job: Job) -> None:
     trained = trained_for(job, Settings.of(job.config))
     is_own_data = _adopt_own_data(job, trained)
+    _adopt_task(job, trained)
     settings = Settings.of(job.config)
     hardware = Hardware.choose(replace(settings.trainer, precision=settings.test.precision))
     hardware.take()
@@ -73,7 +77,7 @@ def work(job: Job) -> None:
     for line in dataset.remarks():
         say(line)
 
-    module, scoring = Classifier(network), Scoring(settings, len(split.classes))
+    module, scoring = Classifier(network), Scoring(settings, task_of(trained.spec, split.classes if restrict else None))
     with bar(MofNCompleteColumn()) as progress:
         task = progress.add_task("Scoring", total=len(split))
         advance = Callback()
@@ -98,10 +102,12 @@ def _adopt_own_data(job: Job, trained: Trained) -> bool:
     """
     stored, chosen = trained.spec.data, job.config["data"]
     meant = chosen if job.was_given("data") or not stored else stored
-    if job.was_given("data.root") and reads_no_folder(meant["_target_"]) and not job.sweep:
+    if job.was_given("data.root") and reads_no_folder(meant["_target_"], meant.get("name")) and not job.sweep:
         raise no_effect("data.root", NO_FOLDER)
     is_same_kind = stored.get("_target_") == chosen["_target_"]
-    is_there = bool(stored) and given_path(stored["root"]).resolve() == given_path(chosen["root"]).resolve()
+    is_there = bool(stored) and _place_of(stored) == _place_of(chosen)
+    if job.was_given("data") and stored.get("name") != chosen.get("name"):
+        is_there = False
     if (job.was_given("data") or job.was_given("experiment")) and not (is_same_kind and is_there):
         return False
     if not stored:
@@ -109,6 +115,14 @@ def _adopt_own_data(job: Job, trained: Trained) -> bool:
     if not (is_same_kind and is_there):
         refuse_untrusted({"data": stored}, str(job.config["ckpt"]), job.config["trust"], job.config_dir)
     is_own = is_there or not job.was_given("data.root")
+    if (
+        not job.was_given("data.root")
+        and isinstance(root := given_root(stored["root"]), str)
+        and not was_read_before(root)
+    ):
+        raise UserError(
+            f"this model's dataset is at {root}, which you haven't used here. To read it, add data.root={root}."
+        )
     if not is_own:  # how the run's own folder is laid out says nothing of this one
         stored = {key: value for key, value in stored.items() if key not in LAYOUT_KEYS}
     given = {key: value for key, value in chosen.items() if job.was_given(f"data.{key}") and key != "recipe"}
@@ -116,6 +130,22 @@ def _adopt_own_data(job: Job, trained: Trained) -> bool:
     # A stranger's file doesn't choose whom we contact.
     job.config["data"] = stored | {"mirror": None, "recipe": recipe} | given
     return is_own or stored["recipe"]["standard"]
+
+
+def _place_of(data: dict[str, Any]) -> object:
+    return root.resolve() if isinstance(root := given_root(data["root"]), Path) else without_passwords(root)
+
+
+def _adopt_task(job: Job, trained: Trained) -> None:
+    is_multi_label = trained.spec.thresholds is not None
+    if job.was_given("data.multi_label") and job.config["data"]["multi_label"] != is_multi_label:
+        raise no_effect(
+            "data.multi_label", f"this model gives {'several labels' if is_multi_label else 'one label'} an image"
+        )
+    if job.was_given("data.label_separator") and not is_multi_label:
+        raise no_effect("data.label_separator", "this model gives one label an image")
+    job.config["data"]["multi_label"] = is_multi_label
+    job.config["optim"]["loss"] = "bce" if is_multi_label else job.config["optim"]["loss"]
 
 
 class _Among(nn.Module):
@@ -156,7 +186,7 @@ def _by_shape(split: Split, preprocessing: Preprocessing) -> list[tuple[Split, P
 
 
 def _conclude(job: Job, split: Split, scoring: Scoring, selection: Selection, about: dict[str, Any]) -> None:
-    folder, names, photos = job.folder, np.array(split.classes, object), split.photos
+    folder = job.folder
     outcomes, own = scoring.outcomes["raw"], scoring.metric_values["raw"]
     kinds = selection.names[split.rows.argsort()]  # as the outcomes are sorted
     scores = {kind: outcomes[kinds == kind].summary() for kind in set(kinds)} | {
@@ -164,15 +194,7 @@ def _conclude(job: Job, split: Split, scoring: Scoring, selection: Selection, ab
     }
     result = scores | {"split": selection.name, "trained_on": selection.trained_on, **about}
     with prediction_file(folder.predictions) as add:
-        rows = zip(
-            outcomes.indices.tolist(), outcomes.best, outcomes.probabilities, outcomes.labels, kinds, strict=True
-        )
-        add(
-            [
-                prediction(photos.name(i), names[best], chances) | {"true_label": names[label], "split": kind}
-                for i, best, chances, label, kind in rows
-            ]
-        )
+        add(scored_rows(scoring.task, split, outcomes.answers(5), kinds))
     write_report(job, result, selection.name, outcomes, split.classes, worst_mistakes(split, outcomes), [])
     folder.write_config(job.config)
     folder.set_status("finished", **result)

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from cropmill.augment.pixel_policy import PixelPolicy
 from cropmill.augment.random import Array
 from cropmill.config.settings import DataSettings
 from cropmill.data.dataset import Dataset, Source, refuse_shared_files, without_damage
+from cropmill.data.decoding.files import Files
 from cropmill.data.split import Split
 from cropmill.data.splitting.contents import Contents, contents_of
 from cropmill.data.splitting.division import Division
@@ -34,7 +34,7 @@ class Selection(NamedTuple):
 
 def select(job: Job, data: DataSettings, trained: Trained, is_own_data: bool, threads: int) -> Selection:
     """Only one split is read: the one that was asked for, or else test, val or all that there is."""
-    wanted, source, spec = job.config["split"], cache(source_of(data)), trained.spec
+    wanted, source, spec = job.config["split"], source_of(data), trained.spec
     tried = ["val", "train"] if wanted == "val" else [wanted] if wanted else ["test", "val", "train"]
     tried = [name for name in tried if not (name == "val" and is_own_data and data.folds)]  # a fold is part of train
     name = next((name for name in tried if source(name)), None)
@@ -80,7 +80,7 @@ def select(job: Job, data: DataSettings, trained: Trained, is_own_data: bool, th
 def _read(source: Source, name: str, data: DataSettings, policy: PixelPolicy, may_skip: bool, threads: int) -> Dataset:
     """Decoded as the model's own images were. What the model leaves open, the dataset's settings may say."""
     dataset = listed_dataset(data, {"train" if may_skip else "test": source(name)}.get)
-    if name != "train" and not data.recipe.standard:
+    if name != "train" and not data.recipe.standard and isinstance(dataset.first.images, Files):
         train = None
         with suppress(UserError):  # the training images needn't be here
             train = source("train")
@@ -107,6 +107,11 @@ def _with_rows(dataset: Dataset, chosen: Array, name: str, provenance: Provenanc
 
 
 def _lost_split(split: Split, trained: Trained) -> UserError:
+    if trained.spec.images:
+        return UserError(
+            f"{trained.path} was saved before its run had read all of {split.origin}, so it doesn't know which "
+            "images it held out. Resume the run, or score other images with data.root=<their folder>."
+        )
     return UserError(
         f"{trained.path} is of format 1, which doesn't list its hold-out, and that can't be drawn again: the images in "
         f"{split.origin} have changed, or the checkpoint is apart from its run folder. Restore them and give the run's "

@@ -15,18 +15,20 @@ from cropmill.errors import UserError
 from cropmill.files import without_passwords
 from cropmill.jobs.clashes import refuse_idle_for_data
 from cropmill.jobs.recovered_split import division_for, recovered
-from cropmill.jobs.training_images import provenance_of, stored_provenance
+from cropmill.jobs.training_images import provenance_of
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
 from cropmill.models.parts import head_of
 from cropmill.models.weights import load_weights
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import RunFolder
+from cropmill.runs.signatures import stored_provenance
 from cropmill.runs.trained import Trained
 from cropmill.training.callbacks.position import seed_host
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 from cropmill.training.inputs import division_of
+from cropmill.training.task import task_of
 
 SAMPLE_PIXELS = 5_000_000  # shown to a network that has a method `learn_from`
 
@@ -58,9 +60,12 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
     size = data.train_pipeline().size
     seed_host(settings.seed)
     torch.manual_seed(settings.seed)
+    thresholds = [0.5] * len(data.classes) if settings.data.multi_label else None  # until a validation chooses them
+    theirs = donor.spec if donor else None
+    keeps_head = theirs is not None and theirs.classes == data.classes and bool(theirs.thresholds) == bool(thresholds)
     if donor:
         architecture = replace(donor.spec.architecture, num_classes=len(data.classes), drop_path=model.drop_path)
-        network = _with_weights_of(donor, architecture.build(), keep_head=donor.spec.classes == data.classes)
+        network = _with_weights_of(donor, architecture.build(), keeps_head)
     else:
         small_stem = (
             model.small_stem if model.small_stem is not None else not model.pretrained and max(size) <= SMALL_STEM_UP_TO
@@ -80,9 +85,15 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
         architecture.try_out(network, own_size)
     assert data.dataset.provenance is not None
     mirror = job.config["data"]["mirror"]
-    stored = job.config["data"] | {"mirror": mirror and without_passwords(mirror)}
+    stored = job.config["data"] | {
+        "mirror": mirror and without_passwords(mirror),
+        "root": without_passwords(str(job.config["data"]["root"])),
+    }
     spec = ModelSpec(data.classes, architecture, data.preprocessing, stored, data.dataset.provenance.to_plain())
-    return data, replace(spec, finetune_lr_scale=model.finetune_lr_scale), network
+    spec = replace(spec, thresholds=thresholds, finetune_lr_scale=model.finetune_lr_scale)
+    if not keeps_head:
+        task_of(spec).prepare(head_of(network), data.train_split)
+    return data, spec, network
 
 
 def start_again(

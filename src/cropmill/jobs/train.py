@@ -19,7 +19,6 @@ from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
 from cropmill.jobs.concluding import conclude, score_best
 from cropmill.jobs.speed import compiles_model, has_own_code, speedups, too_small_a_batch
 from cropmill.jobs.starting import start_afresh, start_again
-from cropmill.jobs.training_images import save_signatures
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.record import record_attempt
@@ -29,6 +28,7 @@ from cropmill.reports import summary
 from cropmill.runs.code import OwnCode, changes_in
 from cropmill.runs.history import History
 from cropmill.runs.recovery import ResumePoint, keep_earlier, resume_point
+from cropmill.runs.signatures import save_signatures
 from cropmill.runs.state import State
 from cropmill.runs.trained import code_named_by
 from cropmill.training.assembly import build_callbacks, build_logger, build_module, in_order
@@ -62,7 +62,7 @@ def work(job: Job) -> None:
     configures_itself = type(module).configure_optimizers is not Classifier.configure_optimizers
     if configures_itself:
         callbacks["idle keys"] = RefuseIdleOptimKeys(job, run)
-    scoring, agreeing = Scoring(run.settings, len(run.data.classes)), Agreeing(run)
+    scoring, agreeing = Scoring(run.settings, run.task), Agreeing(run)
     if faster := speedups(job, run, network, hardware):
         callbacks["speedups"] = faster
     _settle(job, run, hardware)
@@ -148,7 +148,7 @@ def _open_folder(
     folder.set_status("running")
     if dataset.skipped:
         write_text(folder.path / "skipped.txt", dataset.skipped_list)
-    return History(folder.metrics, state.rows, keep_test=not run.is_done), record["wandb_id"]
+    return History(folder.metrics, state.rows, not run.is_done, run.task.figures), record["wandb_id"]
 
 
 def _introduce(run: Run, network: nn.Module, hardware: Hardware, point: ResumePoint | None) -> None:

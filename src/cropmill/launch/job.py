@@ -11,7 +11,7 @@ from cropmill.config.compose import unquoted
 from cropmill.config.idle import key_of
 from cropmill.config.trust import outside_modules
 from cropmill.errors import UserError
-from cropmill.files import given_path
+from cropmill.files import absolute
 from cropmill.launch.cluster import is_first_rank, outside_launch
 from cropmill.runs.folder import FILES, RunFolder, monitored_value
 from cropmill.runs.identity import PATHS
@@ -100,7 +100,7 @@ class Job:
         """So that it resumes from anywhere."""
         for group, key in (path.split(".") for path in PATHS):
             if isinstance(self.config[group].get(key), str | int):
-                self.config[group][key] = str(given_path(self.config[group][key]).absolute())
+                self.config[group][key] = absolute(self.config[group][key])
 
     def claim(self) -> None:
         """Make the folder this job's."""

@@ -1,5 +1,6 @@
 """timm's models."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import timm
@@ -9,6 +10,7 @@ from cropmill.augment.normalisation import Normalisation
 from cropmill.errors import UserError, closest
 from cropmill.models.build import PretrainedInput, cannot_build
 from cropmill.models.parts import blur_before_strides, shrink_stem
+from cropmill.storage.hub import fetching
 
 # These would have timm read another file or contact a host of the config's choosing.
 REFUSED = ("checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
@@ -48,16 +50,12 @@ def timm_model(
         options = ({"patch_size": -(-min(image_size) // 8)} if small_stem else {}) | options
     if drop_path:
         options["drop_path_rate"] = drop_path
+    remedy = "Try again, copy ~/.cache/huggingface from a machine that has them, or set model.pretrained=false."
     try:
-        network: nn.Module = timm.create_model(name, pretrained, num_classes=num_classes, in_chans=channels, **options)
+        with fetching(f"the weights {config.hf_hub_id or config.url}", remedy) if pretrained else nullcontext():
+            network = timm.create_model(name, pretrained, num_classes=num_classes, in_chans=channels, **options)
     except (TypeError, AssertionError, ValueError, RuntimeError, ArithmeticError, LookupError) as error:
         raise cannot_build("timm", name, options, error) from error
-    except OSError as error:
-        raise UserError(
-            f"cannot fetch the weights {config.hf_hub_id or config.url}: "
-            f"{str(error).splitlines()[0].rstrip('.')}. Run once "
-            "with a network and copy ~/.cache/huggingface here, or set model.pretrained=false."
-        ) from error
     if small_stem and not takes_one_size:
         shrink_stem(network)
     if blurpool:

@@ -1,7 +1,9 @@
 """torchvision's classifiers."""
 
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 from torchvision import models
 
@@ -10,6 +12,7 @@ from cropmill.errors import UserError, closest
 from cropmill.models.build import PretrainedInput, cannot_build
 from cropmill.models.parts import first_conv, replace_module, shrink_stem
 from cropmill.models.weights import load_weights
+from cropmill.storage.download import Remote, fetch
 
 # Their weights expect pixels from -1 to 1, and their side heads would change what `forward` returns.
 INCEPTIONS = ("googlenet", "inception_v3")
@@ -55,13 +58,10 @@ def torchvision_model(
 
 
 def _load(network: nn.Module, name: str, weights: Any, stem: str) -> None:
-    try:
-        trained = models.get_model(name, weights=weights).state_dict()
-    except OSError as error:
-        raise UserError(
-            f"cannot fetch {weights.url}: {error}. Put that file in ~/.cache/torch/hub/checkpoints, "
-            "or set model.pretrained=false."
-        ) from error
+    digits = torch.hub.HASH_REGEX.search(weights.url.rpartition("/")[2])  # a file's name has its checksum's first
+    remote = Remote(weights.url, f"sha256:{digits[1] if digits else ''}")
+    fetch(remote, Path(torch.hub.get_dir(), "checkpoints"), None, "set model.pretrained=false")  # where torch looks
+    trained = models.get_model(name, weights=weights).state_dict()
     own = network.state_dict()
     if own[stem].shape[1] == 1:
         trained[stem] = trained[stem].sum(1, keepdim=True)

@@ -14,7 +14,8 @@ from cropmill.files import given_path
 from cropmill.reports.statistics import ALPHA, Estimate, difference, difference_by_image, mean_of, unpaired
 from cropmill.reports.study import SPLITS, Run, Setting, settings_among
 
-SHARES = "top1", "top5", "mean_per_class", "calibration_error"  # shown as percentages
+# Shown as percentages.
+SHARES = "top1", "top5", "mean_per_class", "calibration_error", "map", "f1_macro", "f1_micro", "exact_match"
 
 
 class Row(NamedTuple):
@@ -57,7 +58,8 @@ class Comparison:
 def compare(runs: Sequence[Run], metric: str | None = None, baseline: str | None = None) -> Comparison:
     settings, known = settings_among(runs), {name: 0 for run in runs for name in run.figures}
     monitors = {run.monitor for run in runs if run.figures}
-    ranked_by, mode = monitors.pop() if len(monitors) == 1 else ("val/top1", "max")
+    headline = "map" if all(run.config["data"]["multi_label"] for run in runs) else "top1"
+    ranked_by, mode = monitors.pop() if len(monitors) == 1 else (f"val/{headline}", "max")
     metric = metric if metric in known or f"val/{metric}" not in known else f"val/{metric}"
     if metric is not None and metric not in known:
         raise UserError(
@@ -71,7 +73,7 @@ def compare(runs: Sequence[Run], metric: str | None = None, baseline: str | None
         return math.inf if value is None else value if mode == "min" else -value
 
     settings.sort(key=rank)
-    metric = metric or (ranked_by if ranked_by in known else "test/top1")
+    metric = metric or (ranked_by if ranked_by in known else f"test/{headline}")
     scored = [setting for setting in settings if setting.values(metric)]
     reference = _named(baseline, settings, metric) if baseline else next(iter(scored), None)
     rows = [

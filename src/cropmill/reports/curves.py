@@ -38,7 +38,7 @@ def curves(comparison: Comparison) -> list[dict[str, Any]]:
     is_curve = not comparison.metric.startswith("test/") and any(
         comparison.metric in row for own in histories.values() for rows in own for row in rows
     )
-    figure = comparison.metric if is_curve else "val/top1"
+    figure = comparison.metric if is_curve else "val/map" if comparison.metric.endswith("/map") else "val/top1"
     views = dict.fromkeys([(figure, "epoch"), (figure, "seconds"), ("train/loss", "epoch")])
     charts = (
         line_chart(up, across, [_series(name, own, across, up) for name, own in histories.items()])

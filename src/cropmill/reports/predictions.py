@@ -3,23 +3,27 @@
 import csv
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from numpy.lib.format import write_array_header_1_0
+from torch import Tensor
 
 from cropmill.augment.random import Array
+from cropmill.data.split import Split
 from cropmill.files import cell, writing
+from cropmill.training.task import Task
 
 
-def prediction(path: str, names: Sequence[str], probabilities: Sequence[float]) -> dict[str, Any]:
-    row: dict[str, Any] = {"path": path}
-    for place, (name, probability) in enumerate(zip(names, probabilities, strict=True), 1):
-        suffix = f"_{place}" if place > 1 else ""
-        row |= {f"label{suffix}": name, f"probability{suffix}": float(f"{probability:.6g}")}
-    return row
+def scored_rows(task: Task, split: Split, answers: Tensor, kinds: Iterable[str]) -> list[dict[str, Any]]:
+    """`answers` are for the split's images in the order of their indices, and `kinds` name each one's split."""
+    photos = split.photos
+    return [
+        {"path": photos.name(row), **task.prediction(answer), **task.truth(split.labels[row]), "split": kind}
+        for row, answer, kind in zip(sorted(split.rows.tolist()), answers.tolist(), kinds, strict=True)
+    ]
 
 
 @contextmanager
@@ -35,7 +39,9 @@ def prediction_file(path: Path) -> Iterator[Callable[[Sequence[Mapping[str, Any]
                     file.writelines(json.dumps(row) + "\n" for row in rows)
                 elif rows:
                     table.writerows([] if file.tell() else [rows[0]])
-                    table.writerows(map(cell, row.values()) for row in rows)
+                    table.writerows(
+                        [cell("|".join(own) if isinstance(own, list) else own) for own in row.values()] for row in rows
+                    )
                 file.flush()
 
             yield add

@@ -15,25 +15,25 @@ from cropmill.launch.job import Job
 from cropmill.reports.charts import Series, confusion_image, line_chart
 from cropmill.reports.pictures import as_pictures, thumbnail
 from cropmill.reports.render import write_page
-from cropmill.reports.summary import score_rows
-from cropmill.runs.history import COLUMNS, read_history
+from cropmill.reports.summary import score_table
+from cropmill.runs.history import FIGURES, columns_for, read_history
 from cropmill.training.datamodule import ImageData
 from cropmill.training.metrics import Outcomes
+from cropmill.training.task import AnyOutcomes
 
 Captioned = list[tuple[Image.Image, str]]
 PICTURES = 24
 NAMED_CONFUSION_UP_TO = 20  # classes; with more, the matrix is a picture
 
 
-def worst_mistakes(split: Split | None, outcomes: Outcomes | None) -> Captioned:
+def worst_mistakes(split: Split | None, outcomes: AnyOutcomes | None) -> Captioned:
     if split is None or outcomes is None:
         return []
     wrong = np.flatnonzero(~outcomes.right)
     return [
         (
             thumbnail(split.photos, int(outcomes.indices[n])),
-            f"{split.classes[outcomes.labels[n]]}, taken for {split.classes[outcomes.guesses[n]]} "
-            f"({outcomes.confidences[n]:.0%})\n{Path(split.photos.name(int(outcomes.indices[n]))).name}",
+            f"{outcomes.mistake(n, split.classes)}\n{Path(split.photos.name(int(outcomes.indices[n]))).name}",
         )
         for n in wrong[(-outcomes.losses[wrong]).argsort(kind="stable")[:PICTURES]]
     ]
@@ -45,7 +45,7 @@ def augmented_samples(data: ImageData) -> Captioned:
     batch = next(
         iter(Loader(replace(order, split=split, batch_size=PICTURES, limit=1), pipeline, threads=data.threads))
     )
-    names = [split.classes[label] for label in split.labels[batch.indices.numpy()]]
+    names = map(split.label_of, batch.indices.tolist())
     return list(zip(as_pictures(batch.images, pipeline.target.normalisation), names, strict=True))
 
 
@@ -53,19 +53,19 @@ def write_report(
     job: Job,
     result: Mapping[str, Any],
     split: str,
-    outcomes: Outcomes | None,
+    outcomes: AnyOutcomes | None,
     classes: Sequence[str],
     mistakes: Captioned,
     samples: Captioned,
 ) -> None:
-    rows = read_history(job.folder.metrics)
+    rows, usual = read_history(job.folder.metrics), columns_for(FIGURES)
     curves = {
         "Loss": {"train/loss": "train, with smoothing", "val/loss": "val", "val_ema/loss": "val (EMA)"},
         "Top-1 accuracy": {"train/top1": "train, augmented", "val/top1": "val", "val_ema/top1": "val (EMA)"},
         "Learning rate": {"lr": "lr"},
         "Images a second": {"images_per_second": "training"},
     }
-    for name in dict.fromkeys(name for row in rows for name in row if name not in COLUMNS):  # the user's own
+    for name in dict.fromkeys(name for row in rows for name in row if name not in usual):  # such as the user's own
         if not name.startswith("test/") and name != "train/top1":
             curves.setdefault(name.rpartition("/")[2], {})[name] = name
     charts = [
@@ -78,28 +78,21 @@ def write_report(
         title=job.name or job.folder.path.name,
         command=job.typed_command,
         result=result,
-        scores=score_rows(result),
+        scores=score_table(result),
         split=split,
         charts=[chart for chart in charts if chart],
         mistakes=mistakes,
         samples=samples,
         config=as_yaml(job.config),
-        **(_by_class(outcomes, classes) if outcomes else {"per_class": []}),
+        per_class=outcomes.class_table(classes) if outcomes else {},
+        **_confusion(outcomes, classes),
     )
 
 
-def _by_class(outcomes: Outcomes, classes: Sequence[str]) -> dict[str, Any]:
-    counts, hits = outcomes.by_class(len(classes))
-    wrong = ~outcomes.right
-    pairs, times = np.unique(np.stack([outcomes.labels[wrong], outcomes.guesses[wrong]], 1), axis=0, return_counts=True)
-    commonest = {int(pairs[n, 0]): f"{classes[pairs[n, 1]]} ({times[n]})" for n in times.argsort(kind="stable")}
-    per_class = [
-        (classes[n], counts[n], hits[n] / counts[n], commonest.get(n, "")) for n in np.flatnonzero(counts).tolist()
-    ]
-    is_small = len(classes) <= NAMED_CONFUSION_UP_TO
-    return {
-        "per_class": sorted(per_class, key=lambda row: row[2]),
-        "classes": classes,
-        "confusion": outcomes.confusion(len(classes)).tolist() if is_small else None,
-        "confusion_picture": None if is_small else confusion_image(outcomes.labels, outcomes.guesses, len(classes)),
-    }
+def _confusion(outcomes: AnyOutcomes | None, classes: Sequence[str]) -> dict[str, Any]:
+    found: dict[str, Any] = {"classes": classes, "confusion": None, "confusion_picture": None}
+    if not isinstance(outcomes, Outcomes):
+        return found
+    if len(classes) <= NAMED_CONFUSION_UP_TO:
+        return found | {"confusion": outcomes.confusion(len(classes)).tolist()}
+    return found | {"confusion_picture": confusion_image(outcomes.labels, outcomes.guesses, len(classes))}

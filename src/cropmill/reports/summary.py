@@ -1,6 +1,6 @@
 """What a run prints before it starts, and when it has ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
@@ -14,6 +14,19 @@ from cropmill.training.hardware import Hardware
 
 HIGH_WAIT = 0.2
 SCORED = ("all", "train", "val", "unseen", "test")
+SHOWN: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "top1": ("top-1", percent),
+    "top1_interval": ("95% interval", lambda ends: "-".join(f"{100 * end:.1f}" for end in ends)),
+    "top5": ("top-5", percent),
+    "mean_per_class": ("per class", percent),
+    "calibration_error": ("calib. error", percent),
+    "map": ("mAP", percent),
+    "f1_macro": ("macro F1", percent),
+    "f1_micro": ("micro F1", percent),
+    "exact_match": ("exact match", percent),
+    "loss": ("loss", "{:.4f}".format),
+    "count": ("images", "{:,}".format),
+}
 
 
 def introduce(data: ImageData, spec: ModelSpec, network: nn.Module, hardware: Hardware) -> None:
@@ -55,19 +68,24 @@ def score_rows(result: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     return rows
 
 
-def show_scores(result: Mapping[str, Any], metrics: Sequence[str] = ()) -> None:
+def score_table(result: Mapping[str, Any], metrics: Sequence[str] = ()) -> tuple[list[str], list[list[str]]]:
     """`metrics` are the user's own. Those that are single numbers get a column."""
-    rows, scored = [], score_rows(result).values()
-    metrics = [name for name in metrics if all(isinstance(scores.get(name), float) for scores in scored)]
-    for label, scores in score_rows(result).items():
-        interval = "-".join(f"{100 * end:.1f}" for end in scores["top1_interval"])
-        figures = (percent(scores[key]) for key in ("top5", "mean_per_class", "calibration_error"))
-        rows.append(
-            [label, percent(scores["top1"]), interval, *figures, f"{scores['loss']:.4f}", f"{scores['count']:,}"]
-        )
-        rows[-1] += [f"{scores[name]:.4f}" for name in metrics]
+    rows = score_rows(result)
+    shown = SHOWN | {name: (name, "{:.4f}".format) for name in metrics}
+    kept = [
+        key
+        for key in shown
+        if all(isinstance(scores.get(key), float if key in metrics else int | float | list) for scores in rows.values())
+    ]
+    cells = [[label, *(shown[key][1](scores[key]) for key in kept)] for label, scores in rows.items()]
+    return ["", *(shown[key][0] for key in kept)], cells
+
+
+def show_scores(result: Mapping[str, Any], metrics: Sequence[str] = ()) -> None:
     say()
-    table(["", "top-1", "95% interval", "top-5", "per class", "calib. error", "loss", "images", *metrics], rows)
+    table(*score_table(result, metrics))
+    if result.get("thresholds") and result.get("val"):
+        say("The thresholds were chosen on val, which flatters its F1 and exact match.")
     say()
 
 
@@ -80,7 +98,9 @@ def tell_of_speed(result: Mapping[str, Any], data: ImageData) -> None:
     if wait < HIGH_WAIT or result["train_seconds"] < 30:
         return
     remedies = [] if data.compiles else ["data.compile=true"]
-    if isinstance(data.train_split.images, Photos):
+    if data.train_split.photos.is_remote:
+        remedies = ["a larger data.disk_cache_gb, if the shards don't fit in it"]
+    elif isinstance(data.train_split.images, Photos):
         is_pack = data.settings.data.target.endswith(".pack")
         remedies += ["`cropmill pack` with max_side=500 quality=90" if is_pack else "`cropmill pack`"]
         remedies += [] if "train" in data.cached_splits else ["data.cache=ram, if the photos fit"]

@@ -49,8 +49,8 @@ def _std(setting: Setting, figure: str) -> float | None:
     return stdev(values.values()) if len(values := setting.values(figure)) > 1 else None
 
 
-def _top1(setting: Setting, split: str) -> str:
-    mean, std = setting.mean(f"{split}/top1"), _std(setting, f"{split}/top1")
+def _score(setting: Setting, split: str, name: str = "top1") -> str:
+    mean, std = setting.mean(f"{split}/{name}"), _std(setting, f"{split}/{name}")
     tta = any(
         run.result.get("tta", "none") != "none" and (split == "test" or not run.is_training) for run in setting.finished
     )
@@ -78,13 +78,15 @@ def overview(comparison: Comparison) -> Table:
     figures: dict[str, Callable[[Setting], str]] = {
         **(
             {ranked_by: lambda own: _number(own.mean(ranked_by), ".4g")}
-            if ranked_by and ranked_by != "val/top1"
+            if ranked_by and ranked_by not in ("val/top1", "val/map")
             else {}
         ),
         "train top-1": lambda own: percent(own.mean("train/top1")),
-        "val top-1": lambda own: _top1(own, "val"),
+        "val top-1": lambda own: _score(own, "val"),
+        "val mAP": lambda own: _score(own, "val", "map"),
         "out of fold": lambda own: percent(own.out_of_fold()),
-        "test top-1": lambda own: _top1(own, "test"),
+        "test top-1": lambda own: _score(own, "test"),
+        "test mAP": lambda own: _score(own, "test", "map"),
         "parameters": lambda own: _number(own.mean("parameters"), ",.0f"),
         "seconds": lambda own: _number(own.mean("train_seconds"), ".1f"),
     }
@@ -113,7 +115,8 @@ def evidence(comparison: Comparison, for_paper: bool = False) -> Table:
             "p": "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}",
             "verdict": comparison.verdict(row, count) if len(comparison.rows) > 1 else "",
             "out of fold": percent(row.setting.out_of_fold()) if for_paper else "",
-            "test top-1": _top1(row.setting, "test") if for_paper and metric != "test/top1" else "",
+            "test top-1": _score(row.setting, "test") if for_paper and metric != "test/top1" else "",
+            "test mAP": _score(row.setting, "test", "map") if for_paper and metric != "test/map" else "",
         }
 
     rows = list(map(cells, comparison.rows))
@@ -164,6 +167,7 @@ def show(comparison: Comparison) -> None:
 
 def as_csv(comparison: Comparison) -> str:
     count, columns = comparison.comparisons, varied(comparison)
+    has_map = any(row.setting.values("test/map") for row in comparison.rows)
 
     def record(number: int, row: Row) -> dict[str, Any]:
         setting, own, gap = row
@@ -191,6 +195,8 @@ def as_csv(comparison: Comparison) -> str:
             "compared_over": gap and gap.over,
             "verdict": comparison.verdict(row, count),
         }
+        if has_map:
+            fixed |= {"test_map": setting.mean("test/map"), "test_map_std": _std(setting, "test/map")}
         return fixed | {key: values[number] for key, values in columns.items() if key not in fixed}
 
     records = [record(number, row) for number, row in enumerate(comparison.rows)]

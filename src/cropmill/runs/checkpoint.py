@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from cropmill.arguments import Positive, checked
+from cropmill.arguments import Positive, Probability, checked
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.errors import UserError
 from cropmill.files import atomically
@@ -34,6 +34,7 @@ class ModelSpec:
     images: dict[str, str] | None = None  # which it has trained on, and which were held out: a Provenance
     module: dict[str, Any] | None = None  # its config, if it has a `forward` of its own and so is part of the model
     temperature: Positive = 1.0  # divides the logits, so that the probabilities are calibrated
+    thresholds: list[Probability] | None = None  # with several labels an image: the probability that each class needs
     finetune_lr_scale: Positive = 1.0  # for a run that starts from these weights
     version: int = VERSION
 

@@ -9,14 +9,15 @@ from cropmill.errors import UserError
 from cropmill.files import atomically, writing
 
 FIGURES = ("loss", "top1", "top5", "mean_per_class")
-COLUMNS = (
-    "step", "epoch", "seconds", "lr", "train/loss", "images_per_second", "data_wait",
-    *(f"{split}/{figure}" for split in ("val", "val_ema", "test") for figure in FIGURES),
-)  # fmt: skip
+
+
+def columns_for(figures: Sequence[str]) -> list[str]:
+    scores = (f"{split}/{figure}" for split in ("val", "val_ema", "test") for figure in figures)
+    return ["step", "epoch", "seconds", "lr", "train/loss", "images_per_second", "data_wait", *scores]
 
 
 class History:
-    def __init__(self, path: Path, keep_rows: int, keep_test: bool = False) -> None:
+    def __init__(self, path: Path, keep_rows: int, keep_test: bool = False, figures: Sequence[str] = FIGURES) -> None:
         """Rows after the first `keep_rows` are from steps that a resumed run will take again, and are cut off.
 
         `keep_test` spares a test score that follows them, which is that of a run that is being extended.
@@ -25,8 +26,8 @@ class History:
         with writing(path):
             lines = path.read_bytes().splitlines(keepends=True) if keep_rows and path.exists() else []
             following = next(csv.DictReader(map(bytes.decode, lines[:1] + lines[keep_rows + 1 :][:1])), {})
-            lines = lines[: keep_rows + 1 + bool(keep_test and following.get("test/top1"))]
-            self._open(next(csv.reader(map(bytes.decode, lines)), list(COLUMNS)))
+            lines = lines[: keep_rows + 1 + bool(keep_test and following.get("test/loss"))]
+            self._open(next(csv.reader(map(bytes.decode, lines)), columns_for(figures)))
             self._file.truncate(sum(map(len, lines)))
             if not lines:
                 self._writer.writeheader()

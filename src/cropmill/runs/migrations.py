@@ -7,13 +7,21 @@ from cropmill.files import from_yaml
 
 Plain = dict[str, Any]
 SOURCES = "cropmill.data.sources."
-# A folder or table is read as it was then, with no search for split folders, label files or a column of splits.
+# A folder or table is read as it was then, with no search for split folders, label files, masks or a column of splits.
 READ_AS_THEN: dict[str, Plain] = {
-    f"{SOURCES}folder.folder": {"split_folders": False, "label_file": False},
+    f"{SOURCES}folder.folder": {"split_folders": False, "label_file": False, "include": ["*"]},
     f"{SOURCES}csv.csv": {"split_column": False},
 }
 LATER_KEYS: dict[str, Plain] = {  # each with the value that means what was done before it existed
-    "data": {"folds": None, "fold": 0, "group_pattern": None},
+    "data": {
+        "folds": None,
+        "fold": 0,
+        "group_pattern": None,
+        "include": None,
+        "exclude": None,
+        "multi_label": False,
+        "label_separator": None,
+    },
     "model": {"cuda_graph": None},
     "test": {"enabled": True},
     "logger": {"run_name": None},

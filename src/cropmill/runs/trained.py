@@ -171,5 +171,6 @@ class Trained:
     def _ready(self) -> "Trained":
         model: Any = self.network.eval()
         model.classes, model.preprocessing = self.spec.classes, self.spec.preprocessing
+        model.thresholds = self.spec.thresholds
         model.preprocess = partial(preprocess, self.spec.preprocessing)
         return self

@@ -15,6 +15,7 @@ from cropmill.launch.job import Job
 from cropmill.runs.history import History
 from cropmill.system import jobs_at_once
 from cropmill.training.callbacks.accuracy import TrainingAccuracy
+from cropmill.training.callbacks.checking import CheckingForCopies
 from cropmill.training.callbacks.monitor import Monitor
 from cropmill.training.callbacks.position import Position
 from cropmill.training.callbacks.pulse import Pulse
@@ -87,12 +88,13 @@ def in_order(
     others = [callback for callback in own.values() if callback not in saving]
     return [
         Position(run),
+        *([CheckingForCopies(run)] if "unread" in (run.spec.images or ()) else []),
         Recording(run, history),
         scoring,
         agreeing,
         *saving,
         Leaving(run),
-        TrainingAccuracy(),
+        TrainingAccuracy(run.task),
         *others,
         *([Pulse(run)] if jobs_at_once() > 1 else []),
         Monitor(run, scoring),

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.augment.random import Array
 from cropmill.config.settings import Settings
+from cropmill.console import say
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.photos import Photos
 from cropmill.data.loading.cache import CachedPhotos
@@ -22,7 +23,8 @@ from cropmill.data.loading.order import Order
 from cropmill.data.split import Split
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
-from cropmill.launch.sharing import lasting_memory
+from cropmill.launch.cluster import is_first_rank
+from cropmill.launch.sharing import lasting_memory, once
 from cropmill.models.build import PretrainedInput, expected_input
 from cropmill.system import free_memory, jobs_at_once, usable_cores
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
@@ -172,6 +174,7 @@ class ImageData(LightningDataModule):
         if (
             not (self.is_in_sweep and train and provenance and isinstance(train.images, Photos))
             or self.settings.data.cache == "none"
+            or train.images.is_remote
         ):
             return None
         photos, side = train.images, min(self.train_pipeline().size)
@@ -199,6 +202,8 @@ class ImageData(LightningDataModule):
         for name, split in self.dataset.splits.items():
             if not isinstance(split.images, Photos) or name in chosen:
                 continue
+            if name == "train" and split.images.is_remote and data.cache == "auto":
+                continue  # laying the cache out would read every header before the first step
             if name == "train":
                 needed = CachedPhotos.bytes_needed(split.images, split.rows, min(self.train_pipeline().size))
             else:
@@ -212,6 +217,19 @@ class ImageData(LightningDataModule):
                     "Set data.cache=auto, or make the photos smaller with `cropmill pack max_side=...`."
                 )
         return frozenset(chosen)
+
+    def check_scored(self) -> None:
+        """Take copies of the training images out of val and test, if remote shards have kept that from being done."""
+        before = self.dataset
+        if before.check and before.provenance:
+            key = "check", before.provenance.fingerprint, xxh3_64_hexdigest(before.provenance.roles.tobytes())
+            self.dataset = once(key, before.check, lambda _: False)  # the first fills the cache for the others
+            for note in self.dataset.notes[len(before.notes) :] if is_first_rank() else ():
+                say(f"note: {note}")
+
+    def _order_of(self, name: str, order: Order) -> Order:
+        self.check_scored()
+        return replace(order, split=getattr(self.dataset, name) or order.split.only(order.split.rows[:0]))
 
     def train_dataloader(self) -> Loader:
         loader = self._loader("train", self.train_split)
@@ -277,6 +295,7 @@ class ImageData(LightningDataModule):
             cache = name in self.cached_splits
             if name != "train":
                 loader = self._eval_loader(split, self.preprocessing, cache)
+                loader.reorder = partial(self._order_of, name) if self.dataset.check else None
             else:
                 if ranks > 1:  # they share the cache, so all must choose alike
                     votes: list[bool] = [False] * ranks

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +19,12 @@ from cropmill.augment.plan import Op, Target
 from cropmill.augment.preprocessing import Preprocessing
 from cropmill.augment.random import keys_of, mix
 from cropmill.config import manifest
+from cropmill.config.idle import no_effect
 from cropmill.config.settings import AugSettings, DataSettings, Settings
 from cropmill.data.dataset import (
     Dataset,
     Source,
+    chosen_by,
     measure_statistics,
     read_splits,
     refuse_respelled_classes,
@@ -29,9 +32,14 @@ from cropmill.data.dataset import (
     without_damage,
     without_repeats,
 )
-from cropmill.data.decoding.files import ArchiveMembers, Files
+from cropmill.data.decoding.encoded import EncodedPhotos
+from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.policy import settle_policy
+from cropmill.data.decoding.stored import ArchiveMembers
+from cropmill.data.globs import Globs
 from cropmill.data.loading.loader import SMALL_SIDE
+from cropmill.data.masks import refuse_masks
+from cropmill.data.multi_label import as_multi_label, as_single_label, evident_separator, hint_at_lists
 from cropmill.data.split import Split
 from cropmill.data.splitting.division import Division, Fold
 from cropmill.data.splitting.groups import grouped_by
@@ -42,23 +50,53 @@ from cropmill.models.build import PretrainedInput
 
 PHOTO_SIZE = (224, 224)
 # With those that its source names, these settings decide what a dataset holds before it is divided.
-READ_WITH = "target", "options", "recipe", "classes", "on_error", "exif", "value_range", "background", "group_pattern"
+READ_WITH = (
+    "target", "options", "recipe", "classes", "include", "exclude", "multi_label", "label_separator", "on_error",
+    "exif", "value_range", "background", "group_pattern",
+)  # fmt: skip
 MOST_SHARED = 1 << 28  # bytes of pixels in a split; more are read sooner than they are passed on
 
 
-def source_of(data: DataSettings) -> Source:
-    reader = locate(data.target)
+def source_of(data: DataSettings, globs: Globs | None = None) -> Source:
+    """Each split is read once, with the files and the labels that the settings ask for."""
+    reader, globs = locate(data.target), globs or Globs(data.include, data.exclude)
+    parameters = inspect.signature(reader).parameters
+    if "split" not in parameters:  # or it would give the same images for all three
+        raise UserError(f"{data.target} needs a parameter `split`, which will be 'train', 'val' or 'test'.")
+    if isinstance(data.root, str) and "root" in parameters and parameters["root"].annotation is Path:
+        raise UserError(
+            f"data.root is {data.root}, but only data=parquet, data=webdataset and data=pack read from a URL. "
+            "Copy the files to a disk, or `cropmill pack` them there and upload the pack."
+        )
     offered = {field.name: getattr(data, field.name) for field in fields(data) if field.name != "options"}
-    offered["exif"] = data.exif is not False
+    offered |= {"exif": data.exif is not False, "globs": globs}
 
-    def read(split: str) -> Split | None:
+    @cache
+    def as_given(split: str) -> Split | None:
         found = call(reader, offered | {"split": split}, data.options, "data")
         if not isinstance(found, Split | None):
             raise UserError(f"{data.target} should return a cropmill.data.Split or None, not {type(found).__name__}.")
-        return grouped_by(data.group_pattern, found, data.root) if data.group_pattern and found else found
+        if found and globs and not found.photos.are_shards:  # of those, the globs choose whole files
+            if not isinstance(found.images, EncodedPhotos):
+                raise no_effect("data.include" if globs.include else "data.exclude", "these images have no paths")
+            found = chosen_by(globs, found, data.root)
+        return found
 
-    if "split" not in inspect.signature(reader).parameters:  # or it would give the same images for all three
-        raise UserError(f"{data.target} needs a parameter `split`, which will be 'train', 'val' or 'test'.")
+    def separator(split: Split) -> str | None:
+        """The training labels', where there are any, so that all splits are read alike."""
+        if data.label_separator is not None or split.is_multi_label:
+            return " " if data.label_separator == "space" else data.label_separator or None
+        with suppress(UserError):
+            split = as_given("train") or split
+        return evident_separator(split)
+
+    @cache
+    def read(split: str) -> Split | None:
+        if not (found := as_given(split)):
+            return found
+        found = as_multi_label(found, separator(found)) if data.multi_label else as_single_label(found)
+        return grouped_by(data.group_pattern, found, data.root) if data.group_pattern else found
+
     return read
 
 
@@ -68,16 +106,27 @@ def is_imagenet(data: DataSettings) -> bool:
 
 def read_dataset(data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Dataset:
     """The source's own splits, checked, and decoded by one policy: the model's, if it has one already."""
-    dataset = listed_dataset(data, source_of(data))
+    dataset = listed_dataset(data, source_of(data)) if policy else newly_listed(data)
     return with_policy(without_damage(dataset, data.on_error, threads), data, threads, policy)
 
 
+def newly_listed(data: DataSettings) -> Dataset:
+    """For a dataset that no stored run has settled: its globs must match, and lists of labels are pointed out."""
+    globs = Globs(data.include, data.exclude)
+    dataset = listed_dataset(data, source_of(data, globs))
+    globs.refuse_unmatched(data.root)
+    hints = [] if data.multi_label or data.recipe.standard else hint_at_lists(dataset.first)
+    return replace(dataset, notes=[*dataset.notes, *hints])
+
+
 def listed_dataset(data: DataSettings, source: Source) -> Dataset:
-    """No image is opened yet."""
+    """No image is opened yet, unless its name is that of a mask."""
     if data.recipe.standard:
         return read_splits(source, data.classes)
     dataset = read_splits(lambda name: (split := source(name)) and without_repeats(split), data.classes)
     refuse_shared_files(dataset.splits)
+    for split in dataset.splits.values():
+        refuse_masks(split, Globs(data.include, data.exclude))
     if data.classes is None:
         refuse_respelled_classes(dataset.first)
     return dataset
@@ -99,7 +148,8 @@ def files_read(data: DataSettings, dataset: Dataset) -> Iterator[str | Path]:
     for split in dataset.splits.values():
         if not isinstance(split.images, Files) and Path(split.origin).exists():
             yield split.origin
-    yield from [data.root] if (data.root / manifest.NAME).exists() else data.root.glob("*.csv")
+    if isinstance(data.root, Path):
+        yield from [data.root] if (data.root / manifest.NAME).exists() else data.root.glob("*.csv")
 
 
 def division_of(data: DataSettings, threads: int, policy: PixelPolicy | None = None) -> Division:
@@ -128,7 +178,7 @@ def open_dataset(data: DataSettings, threads: int, donor: Provenance | None = No
         return dataset
     rows = dataset.train.rows[mix(keys_of(7, data.split_seed), dataset.train.rows).argsort()[: data.batch_size]]
     return division.recorded(
-        replace(dataset, train=dataset.train.only(np.sort(rows))), donor.trained if donor else None
+        replace(dataset, train=dataset.train.only(np.sort(rows)), check=None), donor.trained if donor else None
     )
 
 

@@ -1,6 +1,7 @@
 """Evaluation keeps one row for each image, and every figure is worked out from those rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -70,6 +71,11 @@ class Outcomes:
         temperature = self._fitted_temperature(doubt=1 / (len(self) + 2))
         return replace(self, temperature=temperature if temperature <= 1 else max(self._fitted_temperature(0), 1.0))
 
+    @property
+    def calibration(self) -> dict[str, Any]:
+        """What the model's spec keeps of it."""
+        return {"temperature": self.temperature}
+
     def _fitted_temperature(self, doubt: float) -> float:
         from scipy.optimize import minimize_scalar
 
@@ -93,9 +99,9 @@ class Outcomes:
     def confidences(self) -> Array:
         return self.probabilities[:, 0]
 
-    def answers(self) -> Tensor:
-        """Each image's likeliest class and that one's probability, in a form that a checkpoint can hold."""
-        return torch.from_numpy(np.stack([self.guesses, self.confidences], 1)).float()
+    def answers(self, top: int = 1) -> Tensor:
+        """As the task's `answers`, in a form that a checkpoint can hold."""
+        return torch.from_numpy(np.stack([self.best, self.probabilities], 2)[:, :top]).flatten(1).float()
 
     def by_class(self, classes: int = 0) -> tuple[Array, Array]:
         """Each class's count of images, and of those that were classified rightly."""
@@ -105,6 +111,28 @@ class Outcomes:
     def confusion(self, classes: int) -> Array:
         """Rows are the true classes."""
         return np.bincount(self.labels * classes + self.guesses, minlength=classes**2).reshape(classes, classes)
+
+    def confusions(self) -> tuple[Array, Array]:
+        """Each pair of a true class and a guess that occurs, and how often."""
+        return np.unique(np.stack([self.labels, self.guesses], 1), axis=0, return_counts=True)
+
+    def class_table(self, classes: Sequence[str]) -> dict[str, list[Any]]:
+        """By column, with the worst class first."""
+        (counts, hits), (pairs, times) = self.by_class(len(classes)), self.confusions()
+        wrong = (n for n in times.argsort(kind="stable") if pairs[n, 0] != pairs[n, 1])
+        commonest = {int(pairs[n, 0]): f"{classes[pairs[n, 1]]} ({times[n]})" for n in wrong}
+        order = sorted(np.flatnonzero(counts).tolist(), key=lambda n: hits[n] / counts[n])
+        return {
+            "class": [classes[n] for n in order],
+            "images": counts[order].tolist(),
+            "accuracy": (hits[order] / counts[order]).tolist(),
+            "most often taken for": [commonest.get(n, "") for n in order],
+        }
+
+    def mistake(self, place: int, classes: Sequence[str]) -> str:
+        return (
+            f"{classes[self.labels[place]]}, taken for {classes[self.guesses[place]]} ({self.confidences[place]:.0%})"
+        )
 
     def summary(self) -> dict[str, Any]:
         counts, hits = self.by_class()

@@ -13,6 +13,7 @@ from cropmill.runs.folder import RunFolder
 from cropmill.runs.state import State
 from cropmill.training.datamodule import ImageData
 from cropmill.training.figures import Figures, merged
+from cropmill.training.task import Task, task_of
 
 T = TypeVar("T")
 
@@ -38,6 +39,10 @@ class Run:
         self.agreed_seconds = 0.0  # since this process began training, as all ranks have it
         self._group: Any = None
         self._clock = time.perf_counter()
+
+    @property
+    def task(self) -> Task:
+        return task_of(self.spec)
 
     @property
     def is_done(self) -> bool:

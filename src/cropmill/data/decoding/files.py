@@ -1,4 +1,4 @@
-"""Image files on disk, or inside uncompressed archives, listed in flat arrays."""
+"""Image files on disk, listed in flat arrays."""
 
 import io
 import os
@@ -12,13 +12,6 @@ from xxhash import xxh3_64_intdigest
 
 from cropmill.augment.random import Array
 from cropmill.data.decoding.encoded import EncodedPhotos
-
-
-def _stamp(path: str | Path, *more: object) -> int:
-    """The change time is there because a program can set the modification time back, and can't set that."""
-    status = os.stat(path)  # noqa: PTH116
-    facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, *more
-    return xxh3_64_intdigest(os.fsencode(f"{path}{facts}"))
 
 
 class Names:
@@ -47,6 +40,12 @@ class Files(EncodedPhotos):
     def name(self, index: int) -> str:
         return os.path.join(self._root, self._paths[index])  # noqa: PTH118 (pathlib costs more than opening the file)
 
+    def relative_name(self, index: int) -> str:
+        return self._paths[index]
+
+    def files(self) -> Iterable[str]:
+        return map(self.name, range(len(self)))
+
     @cached_property
     def path_hashes(self) -> Array:
         """Equal for two entries, here or in another list, that have the same path."""
@@ -59,29 +58,10 @@ class Files(EncodedPhotos):
         return os.stat(self.name(index)).st_size  # noqa: PTH116
 
     def stamp(self, index: int) -> int:
+        """The change time is there because a program can set the modification time back, and can't set that."""
         try:
-            return _stamp(self.name(index))
+            status = os.stat(path := self.name(index))  # noqa: PTH116
         except OSError as error:
             raise self._unreadable(index, error) from error
-
-
-class ArchiveMembers(EncodedPhotos):
-    """Images that lie whole within one file, at `spans` of (offset, length)."""
-
-    def __init__(self, archive: Path, names: Iterable[str], spans: Array, exif: bool) -> None:
-        self._archive, self._names, self._spans = archive.absolute(), Names(names), spans
-        super().__init__(len(spans), exif)
-
-    def name(self, index: int) -> str:
-        return f"{self._archive}/{self._names[index]}"
-
-    def open(self, index: int) -> BinaryIO:
-        with self._archive.open("rb") as file:
-            file.seek(self._spans[index, 0])
-            return io.BytesIO(file.read(self.byte_count(index)))
-
-    def byte_count(self, index: int) -> int:
-        return int(self._spans[index, 1])
-
-    def stamp(self, index: int) -> int:
-        return _stamp(self._archive, *self._spans[index].tolist())
+        facts = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return xxh3_64_intdigest(os.fsencode(f"{path}{facts}"))

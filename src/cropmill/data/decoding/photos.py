@@ -1,6 +1,7 @@
 """Images that are read one at a time, and only in part."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from enum import IntFlag
 from typing import NamedTuple
 
@@ -54,6 +55,8 @@ class UnreadableError(UserError):
 class Photos(ABC):
     encoding = ""  # tells apart sets of images that have the same digests but not the same pixels
     common_size: tuple[int, int] | None = None  # of all the images, where that is known without reading them
+    is_remote = False  # so no image is read before it is needed
+    are_shards = False  # so they are divided by their places, which is alike on a disk and in an object store
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,6 +75,21 @@ class Photos(ABC):
 
     def name(self, index: int) -> str:
         return f"image {index}"
+
+    def files(self) -> Iterable[str]:
+        """Those that the images lie in."""
+        return ()
+
+    def expect(self, indices: Array) -> None:  # noqa: B027 (only remote images are fetched ahead)
+        """These will soon be read."""
+
+    def readers(self, threads: int) -> int:
+        """How many threads a pass over all the images should have."""
+        return threads
+
+    def stored_contents(self, signed: bool) -> tuple[Array, Array | None] | None:
+        """All the digests and, if `signed`, the signatures, where those were stored with the images."""
+        return None
 
     def check(self, index: int) -> None:
         """Raise UnreadableError for what damage can be found cheaply."""

@@ -15,6 +15,8 @@ from cropmill.data.split import Split
 from cropmill.data.threads import in_parallel
 
 HEADERS = 5000  # of a split that is too large to have had them all checked
+GLANCED_AT = 8  # of remote shards, whose others are looked at only if these are deep or transparent
+NEED_A_POLICY = Trait.DEEP | Trait.TRANSPARENT
 DECODED = 256
 STRAY_SHARE = 1e-4  # of an image's values at each end, such as hot pixels
 MARKER_GAP = 4  # a value that lies this many times an image's whole spread away from it marks missing data
@@ -34,7 +36,9 @@ def settle_policy(splits: Sequence[Split], policy: PixelPolicy, threads: int) ->
         if not isinstance(photos, EncodedPhotos):
             continue
         rows = split.rows if len(split) <= CHECKED_UP_TO else np.array(_some(split.rows, HEADERS))
-        traits = np.fromiter(in_parallel(partial(_traits, photos), rows.tolist(), threads), np.int64)
+        if photos.is_remote and not (_traits_of(photos, split.rows[:GLANCED_AT], threads) & NEED_A_POLICY).any():
+            rows = rows[:0] if photos.are_shards else rows  # a pack's index has them all
+        traits = _traits_of(photos, rows, threads)
         if deep := _some(rows[traits & Trait.DEEP > 0]):
             policy = replace(policy, value_range=policy.value_range or _value_range(photos, deep, threads))
             photos.adopt(policy)
@@ -50,6 +54,13 @@ def settle_policy(splits: Sequence[Split], policy: PixelPolicy, threads: int) ->
     for split in splits:
         split.photos.adopt(policy)
     return policy, list(notes.values())
+
+
+def _traits_of(photos: EncodedPhotos, rows: Array, threads: int) -> Array:
+    readers = photos.readers(threads) if len(rows) > GLANCED_AT and photos.are_shards else threads
+    return np.fromiter(
+        in_parallel(partial(_traits, photos), rows.tolist(), readers, chunk=4 if photos.is_remote else 32), np.int64
+    )
 
 
 def _traits(photos: EncodedPhotos, row: int) -> int:

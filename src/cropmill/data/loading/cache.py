@@ -54,7 +54,11 @@ def _sizes_of(photos: Photos, rows: Array, threads: int, shared: bool) -> Array:
     """If `shared`, all ranks call this, and each reads its part of the headers."""
     own = np.array_split(rows, dist.get_world_size())[dist.get_rank()] if shared else rows
     sizes = photos.known_sizes(own)
-    sizes = np.reshape(list(in_parallel(photos.size, own.tolist(), threads)), (-1, 2)) if sizes is None else sizes
+    sizes = (
+        np.reshape(list(in_parallel(photos.size, own.tolist(), photos.readers(threads))), (-1, 2))
+        if sizes is None
+        else sizes
+    )
     if not shared:
         return sizes
     parts = [sizes] * dist.get_world_size()
@@ -128,6 +132,9 @@ class ResizedCache:
 
     def __init__(self) -> None:
         self._words: dict[int, Array] = {}
+
+    def lacking(self, indices: Array) -> Array:
+        return indices[[index not in self._words for index in indices.tolist()]]
 
     def get(self, index: int, out: Array) -> bool:
         kept = self._words.get(index)

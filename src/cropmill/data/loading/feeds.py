@@ -60,7 +60,10 @@ class ArrayFeed:
 
 
 class PhotoFeed:
-    """While one block trains, the threads decode the next two and read the headers of a third."""
+    """While one block trains, the threads decode the next two and read the headers of a third.
+
+    Remote photos are asked for two blocks before that.
+    """
 
     def __init__(
         self,
@@ -78,12 +81,17 @@ class PhotoFeed:
 
     def __call__(self, pipeline: Pipeline, blocks: Iterable[Block]) -> Iterator[Fed]:
         with thread_pool(self._threads) as pool:
-            measuring = ahead(((block, self._measure(pool, block)) for block in blocks), 1)
+            fetching = ahead(map(self._expect, blocks), 2 if self._photos.is_remote else 0)
+            measuring = ahead(((block, self._measure(pool, block)) for block in fetching), 1)
             decoding = ahead((self._decode(pool, pipeline, block, sizes()) for block, sizes in measuring), 2)
             for block, plan, words, tasks in decoding:
                 for task in tasks:
                     task.result()
                 yield block, plan, self._to_device(words)
+
+    def _expect(self, block: Block) -> Block:
+        self._photos.expect(block.rows if self._resized is None else self._resized.lacking(block.rows))
+        return block
 
     def _measure(self, pool: ThreadPoolExecutor, block: Block) -> Callable[[], Array]:
         known = self._photos.known_sizes(block.rows)

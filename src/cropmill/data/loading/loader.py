@@ -28,7 +28,7 @@ SMALL_SIDE = 128  # larger images are resized faster one at a time than by the b
 
 class Batch(NamedTuple):
     images: Tensor  # normalised, (n, channels, height, width)
-    labels: Tensor  # class numbers (n,), or with mixup or cutmix, probabilities (n, classes)
+    labels: Tensor  # class numbers (n,), or with mixup, cutmix or several labels an image, probabilities (n, classes)
     indices: Tensor  # each image's place in the split that its source returned
 
     views = 1  # type: ignore[misc]  # of each image, which lie side by side; 0 if a batch may part them
@@ -86,6 +86,7 @@ class Loader:
         self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
         self._given = 0  # batches of the pass that is under way
         self.seconds_waited = 0.0
+        self.reorder: Callable[[Order], Order] | None = None  # asked as each pass begins
         self._pipeline_in = pipeline_in
         self._dtype = getattr(torch, dtype)
         split, normalisation = order.split, pipeline.target.normalisation
@@ -122,6 +123,8 @@ class Loader:
         asked = time.perf_counter()
         epoch, first = self.epoch, self.first_batch
         self.first_batch = 0
+        if self.reorder:
+            self.order = self.reorder(self.order)
         if self._pipeline_in:
             self.pipeline = self._pipeline_in(epoch)
         pixels = max(np.prod(self.pipeline.size), np.prod(self.order.split.image_size or 1))
@@ -153,11 +156,14 @@ class Loader:
         with one_core() if isinstance(self._feed, PhotoFeed) else nullcontext():
             images = executor.floats(executor.run(plan.steps, words) if len(words) else words)
             labels, indices = self.engine.upload_together([split.labels[block.rows], block.rows])
+            labels = labels.float() if split.is_multi_label else labels
             edges = list(accumulate(block.batch_sizes, initial=0))
             if plan.mix:
                 # A partner is in the same batch, and is never another view of the same image.
                 partners = np.concatenate([np.roll(np.arange(*span), self.order.views) for span in pairwise(edges)])
-                labels = torch.nn.functional.one_hot(labels, len(split.classes)).float()
+                labels = (
+                    labels if split.is_multi_label else torch.nn.functional.one_hot(labels, len(split.classes)).float()
+                )
                 first_view = np.arange(len(images)) // (views or 1) * (views or 1)  # whose draw the others share
                 mix = replace(plan.mix, box=plan.mix.box[first_view], weight=plan.mix.weight[first_view])
                 images, labels = executor.mix(mix, images, labels, partners)

@@ -45,9 +45,10 @@ def encode(image: Image.Image, sampling: tuple[int, int], expected_bytes: float,
     if -(-image.width // unit_width) != columns * units:  # a tile may not run on into the next row
         image = _widened(image, columns * units * unit_width)
     subsampling = 0 if image.mode == "L" else {(1, 1): 0, (1, 2): 1, (2, 2): 2}[sampling]
+    fits = "qtables" in quality or expected_bytes < 0.8 * image.height * image.width  # Pillow's room for optimising
     with tempfile.TemporaryFile() as file:  # Pillow lets other threads run only while it writes to a real file
         image.save(
-            file, "JPEG", optimize=True, restart_marker_blocks=units, subsampling=subsampling, comment=b"", **quality
+            file, "JPEG", optimize=fits, restart_marker_blocks=units, subsampling=subsampling, comment=b"", **quality
         )
         file.seek(0)
         data = file.read()

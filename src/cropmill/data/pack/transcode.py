@@ -64,10 +64,13 @@ def _tiled_record(tiled: Tiled, height: int, width: int, orientation: int) -> Re
 
 
 def _tiled_alike(file: bytes, header: jpeg.Header) -> Tiled | None:
-    """The same picture with the same quantisation tables, or None if that would cost fidelity or space."""
+    """The same picture with the same quantisation tables, or None if that would cost fidelity or space.
+
+    Pillow has two bytes a pixel in which to optimise such a file, and fails on one that needs more.
+    """
     size = header.height, header.width
     original = jpeg.decode(bytearray(file), header.size_at, *size, 1)
-    if original is None or max(size) > LONGEST_JPEG_SIDE:
+    if original is None or max(size) > LONGEST_JPEG_SIDE or len(file) - header.scan_at > 1.6 * size[0] * size[1]:
         return None
     original = to_bytes(original.copy())
     with pixels.opened(io.BytesIO(file)) as image:

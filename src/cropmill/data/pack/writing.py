@@ -15,19 +15,21 @@ from cropmill.config import manifest
 from cropmill.console import tracked
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.encoded import EncodedPhotos
-from cropmill.data.decoding.photos import Photos
+from cropmill.data.decoding.photos import Photos, Trait
 from cropmill.data.pack.tiles import Layout
 from cropmill.data.pack.transcode import Record, record_of
-from cropmill.data.sources.download import staging
+from cropmill.data.sources.pack import spans_in
 from cropmill.data.split import Split
 from cropmill.data.splitting.contents import contents_of
 from cropmill.data.threads import in_parallel
 from cropmill.files import sync, write_json
+from cropmill.storage.download import staging
+from cropmill.storage.stored import LocalFile
 
 BATCH_BYTES = 64 << 20
 BATCHES_A_FILE = 64
 RECORDS = pa.schema([("data", pa.large_binary())])
-NUMBERS = ("label", "height", "width", "orientation", *Layout._fields)
+NUMBERS = ("label", "height", "width", "orientation", "traits", *Layout._fields)
 
 
 def write_pack(
@@ -38,8 +40,9 @@ def write_pack(
         folder = stage / "pack"
         folder.mkdir()
         fixed: dict[str, Any] = {}
+        signed = not settings.get("recipe", {}).get("standard")
         splits = {
-            name: _write_split(name, split, folder, max_side, quality, threads, fixed)
+            name: _write_split(name, split, folder, max_side, quality, threads, fixed, signed)
             for name, split in dataset.splits.items()
         }
         about = {"version": manifest.VERSION, "classes": dataset.classes, "max_side": max_side, "quality": quality}
@@ -51,24 +54,41 @@ def write_pack(
 
 
 def _write_split(
-    name: str, split: Split, folder: Path, max_side: int | None, quality: int | None, threads: int, fixed: dict
+    name: str,
+    split: Split,
+    folder: Path,
+    max_side: int | None,
+    quality: int | None,
+    threads: int,
+    fixed: dict,
+    signed: bool,
 ) -> dict[str, Any]:
-    """`fixed` gathers the parts of the pixel policy that have gone into the records, and so can't be changed."""
+    """`fixed` gathers the parts of the pixel policy that have gone into the records, and so can't be changed.
+
+    The index has all that dividing and planning need, so a remote pack's records are fetched only to be decoded.
+    """
     rows, images, photos = split.rows.tolist(), split.images, split.photos
     is_raw = not isinstance(images, Photos) and quality is None and max(images.shape[1:3]) <= (max_side or np.inf)
     if is_raw:
         records: Iterator[Record] = (Record(images[row].tobytes(), *images.shape[1:3]) for row in rows)  # type: ignore[index,union-attr]
     else:
-        records = in_parallel(partial(record_of, photos, max_side=max_side, quality=quality), rows, threads, chunk=4)
+        records = in_parallel(
+            partial(record_of, photos, max_side=max_side, quality=quality), rows, photos.readers(threads), chunk=4
+        )
     numbers, hashes = np.zeros((len(rows), len(NUMBERS)), np.int32), np.zeros(len(rows), np.uint64)
 
     def batches() -> Iterator[pa.RecordBatch]:
         waiting, size = [], 0
         for place, record in enumerate(tracked(records, len(rows), f"Packing {name}")):
-            numbers[place] = split.labels[rows[place]], record.height, record.width, record.orientation, *record.layout
-            hashes[place] = xxh3_64_intdigest(record.data)
+            row, traits = rows[place], photos.traits(rows[place]) if isinstance(photos, EncodedPhotos) else 0
             if isinstance(photos, EncodedPhotos):
-                fixed.update(photos.fixed_by(photos.traits(rows[place]), record.is_converted))
+                fixed.update(photos.fixed_by(traits, record.is_converted))
+            label, kept = (
+                -1 if split.is_multi_label else split.labels[row],
+                0 if record.is_converted else traits & ~Trait.TURNED,
+            )
+            numbers[place] = label, record.height, record.width, record.orientation, kept, *record.layout
+            hashes[place] = xxh3_64_intdigest(record.data)
             waiting.append(record.data)
             size += len(record.data)
             if size >= BATCH_BYTES or place == len(rows) - 1:
@@ -80,7 +100,15 @@ def _write_split(
         files.append(folder / f"{name}-{number:04}.arrow")
         _write_arrow(files[-1], RECORDS, chain([first], islice(remaining, BATCHES_A_FILE - 1)))
     names = pa.array([_short_name(photos.name(row)) for row in rows], pa.large_string())
-    columns = {"name": names, "xxh3": hashes, "digest": contents_of(split, threads, signed=False).digests}
+    contents, spans = contents_of(split, threads, signed and not is_raw), [spans_in(LocalFile(file)) for file in files]
+    columns = {"name": names, "xxh3": hashes, "digest": contents.digests}
+    columns["file"] = np.repeat(np.arange(len(files), dtype=np.int32), list(map(len, spans)))
+    columns["start"], columns["stop"] = np.concatenate(spans).T
+    if contents.signatures is not None:
+        kind, stored = pa.binary(contents.signatures.itemsize), pa.py_buffer(contents.signatures.tobytes())
+        columns["signature"] = pa.Array.from_buffers(kind, len(rows), [None, stored])
+    if split.is_multi_label:
+        columns["labels"] = pa.array([np.flatnonzero(split.labels[row]) for row in rows], pa.list_(pa.int32()))
     index = pa.record_batch(columns | dict(zip(NUMBERS, numbers.T, strict=True)))
     index_file = folder / f"{name}-index.arrow"
     _write_arrow(index_file, index.schema, iter([index]), "zstd")

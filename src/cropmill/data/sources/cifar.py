@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.sources.download import Remote, fetch, fetch_folder, refuse_bomb
 from cropmill.data.sources.reading import reading, text, unpickle
 from cropmill.data.split import Split
 from cropmill.errors import UserError
+from cropmill.storage.download import Remote, fetch, fetch_folder, refuse_bomb
 
 HOST = "https://www.cs.toronto.edu/~kriz"
 CIFAR10 = Remote(f"{HOST}/cifar-10-python.tar.gz", "md5:c58f30108f718f92721af3b95e74349a")

@@ -1,15 +1,15 @@
-"""train.csv, and perhaps val.csv and test.csv, each with a column of image paths and a column of labels."""
+"""A table with a row for each image, or one such table for each split."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
-from cropmill.data.sources.finder import Finder
-from cropmill.data.sources.labels import LabelColumns, Row, labelled_files, split_of
-from cropmill.data.sources.listing import one_of, subfolders
-from cropmill.data.sources.split_names import SPLIT_NAMES, split_in
-from cropmill.data.sources.table import MissingColumnError
+from cropmill.data.globs import Globs
+from cropmill.data.labels.columns import LABEL_KEY, Columns, LabelColumn, SplitColumn
+from cropmill.data.labels.finder import Tree, finder_for
+from cropmill.data.labels.label_files import open_table, split_tables
+from cropmill.data.labels.rows import Row, is_unlabelled, refuse_gaps, rows_of, split_of, with_files
+from cropmill.data.labels.table import MissingColumnError, Table
+from cropmill.data.sources.split_names import split_in
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 
@@ -18,88 +18,69 @@ def csv(
     root: Path,
     split: str,
     on_error: str = "raise",
+    multi_label: bool = False,
+    globs: Globs | None = None,
+    label_file: str | None = None,
     path_column: str | None = None,
-    label_column: str | None = None,
-    split_column: Literal[False] | str | None = None,
+    label_column: LabelColumn = None,
+    split_column: SplitColumn = None,
     group_column: str | None = None,
     image_folder: str | dict[Literal["train", "val", "test"], str] | None = None,
 ) -> Split | None:
-    if not root.is_dir():
-        raise UserError(f"data.root is {root}, which isn't a folder. Set it to the folder that holds train.csv.")
-    present = [path.name for path in root.iterdir()]
-    named = {own: one_of(root, present, [f"{name}.csv" for name in names]) for own, names in SPLIT_NAMES.items()}
-    tables = {own: table for own, table in named.items() if table}
+    if not root.exists():
+        raise UserError(f"data.root is {root}, which doesn't exist. Set it to the table, or to the folder that has it.")
+    if root.is_file() and label_file:
+        raise UserError(f"data.root is the table {root}, so data.label_file would have no effect. Leave it out.")
+    columns, tree = Columns(path_column, label_column, split_column, group_column), Tree(_folder_of(root), globs)
+    tables = {"train": root} if root.is_file() else split_tables(root, label_file, columns, tree)
     if not tables:
-        raise UserError(f"{root} has no train.csv. Give your table that name, or correct data.root.")
-    columns, files, used, notes = LabelColumns(path_column, label_column, split_column, group_column), [], [], []
-    finder = Finder(root, [])
-    for own, table in tables.items():
-        rows = _rows(table, columns, own, split)
-        if rows is None or (split == "test" and rows and not any(row.label for row in rows)):
-            notes.append(f"{table} has no labels for the test split, so that isn't scored")
+        raise UserError(
+            f"{root} has no train.csv, and no other table for each split. "
+            "Set data.root to the table or, for a folder of each class, use data=folder."
+        )
+    files, used, notes, trains_header = list[Row](), list[Path](), list[str](), None
+    for own, path in tables.items():
+        home = tree if path.parent == tree.root or label_file else Tree(path.parent, globs)
+        table, place = open_table(path, columns, home)
+        trains_header = trains_header or table.header
+        rows = _rows(table, place, columns, own, split, notes, infers=own != "test" or table.header == trains_header)
+        if rows is None or (split == "test" and is_unlabelled(rows)):
+            notes.append(f"{path} has no labels for the test split, so that isn't scored")
         elif rows:
-            finder = finder.within(_folders(root, finder, split, image_folder, rows[0].name))
-            skips = on_error == "skip" and split == "train"
-            files += labelled_files(table, rows, finder.find, root, skips)
-            used.append(table)
+            refuse_gaps(table, rows, multi_label)
+            lies_in = (split_in(root.stem) if root.is_file() and not rows[0].split else None) or split
+            finder = finder_for(home, lies_in, image_folder, [row.name for row in rows])  # type: ignore[arg-type]
+            found = with_files(table, rows, finder.find, home.root, on_error == "skip" and split == "train")
+            files += (
+                found if home is tree else [row._replace(name=str(home.root.absolute() / row.name)) for row in found]
+            )
+            used.append(path)
     if split in tables and split != "train" and not (files or notes):
         notes.append(f"{tables[split]} has no rows of the {split} split")
     if not (files or notes or split in tables):
         return None
     origin = str(tables[split]) if split in tables else f"{next(iter(used or tables.values()))} ({split})"
-    return replace(split_of(root, files, origin, list(tables.values())), notes=notes)
+    return split_of(tree.root, files, origin, list(tables.values()), notes)
 
 
-def _rows(table: Path, columns: LabelColumns, own: str, split: str) -> list[Row] | None:
+def _folder_of(root: Path) -> Path:
+    return root.parent if root.is_file() else root
+
+
+def _rows(
+    table: Table, place: int, columns: Columns, own: str, split: str, notes: list[str], infers: bool
+) -> list[Row] | None:
     """Those of `split`. A row is in its table's `own` split, unless it says otherwise. None if there are no labels."""
     try:
-        return [row for row in columns.rows(table, only_if_marked=own != split) if (row.split or own) == split]
+        if own != split and not columns.split_places(table, [place]):
+            return []
+        labels = columns.read(table, place, infers)
     except MissingColumnError as error:
-        if error.column.key == "data.split_column" and own != "train":
-            return _rows(table, columns._replace(split=False), own, split)
-        if own == "test" and error.column.key == "data.label_column":
+        if error.key == "data.split_column" and own != "train":
+            return _rows(table, place, columns._replace(split=False), own, split, notes, infers)
+        if own == "test" and error.key == LABEL_KEY:
             return None if split == "test" else []
         raise
-
-
-def _folders(root: Path, finder: Finder, split: str, given: str | Mapping | None, example: str) -> list[str]:
-    """Where to look for a split's images. If a folder of its own has the `example`, no other split's is looked in."""
-    if isinstance(given, Mapping):
-        return [given[split]] if split in given else _folders(root, finder, split, given.get("train"), example)
-
-    def holding(folders: list[str]) -> list[str]:
-        return [folder for folder in folders if finder.within([folder]).find(example, str(root))]
-
-    def usual(own: str) -> list[str]:
-        names = [f"{name}{end}" for name in SPLIT_NAMES[own] for end in ("", "_images")]
-        return [*names, *(f"{given or 'images'}/{name}" for name in SPLIT_NAMES[own])]
-
-    def named_for(own: str) -> list[str]:
-        """Such as cars_test or cars_test/cars_test: in the root, or where data.image_folder names another split."""
-        parts = PurePosixPath(given or "").parts
-        at = next((n for n, part in reversed(list(enumerate(parts))) if split_in(part)), None)
-        while at and parts[at - 1] == parts[at]:
-            at -= 1
-        above = parts[:at] if at is not None else ()
-        below = [part for part in parts[at:] if not split_in(part)] if at is not None else []
-        beside = [name for name in subfolders(root.joinpath(*above), among_images=True) if split_in(name) == own]
-        found = holding([str(PurePosixPath(*above, *[name] * n, *below)) for name in beside for n in (1, 2)])
-        if len(found) > 1:
-            raise UserError(
-                f"both {root / found[0]} and {root / found[1]} have '{example}'. "
-                "Name each split's folder, as in 'data.image_folder={train:<folder>,test:<folder>}'."
-            )
-        return found
-
-    if given:
-        said = split_in(PurePosixPath(given).name) or split_in(given)
-        if said == split or (split == "train" and not said and holding([given])):
-            return [given]
-        return holding(usual(split)) or named_for(split) or [given]
-    shared = ["", "images"]
-    if split == "train":
-        ordinary = ["", *usual("train"), "images"]
-        return ordinary if holding(ordinary) else named_for("train") + ordinary
-    if own := holding(usual(split)) or ([] if holding(shared) else named_for(split)):
-        return own + shared
-    return usual(split) + _folders(root, finder, "train", None, example)
+    rows = [row for row in rows_of(table.columns[place], labels) if (row.split or own) == split]
+    notes += labels.notes if rows else ()
+    return rows

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.data.decoding.files import Files
-from cropmill.data.sources.download import Remote, fetch_folder
 from cropmill.data.sources.reading import reading
 from cropmill.data.split import Split
+from cropmill.storage.download import Remote, fetch_folder
 
 ARCHIVE = Remote("http://data.vision.ee.ethz.ch/cvl/food-101.tar.gz", "md5:85eeb15f3717b99a5da872d97d918f87")
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.sources.download import Remote, fetch, refuse_bomb
 from cropmill.data.sources.reading import DIGITS, reading
 from cropmill.data.split import Split
+from cropmill.storage.download import Remote, fetch, refuse_bomb
 
 FILES = ("train-images-idx3-ubyte", "train-labels-idx1-ubyte", "t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte")
 MNIST_MD5 = (

@@ -7,14 +7,17 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-from cropmill.data.decoding.files import ArchiveMembers, Files
+from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.photos import Photos
+from cropmill.data.decoding.stored import ArchiveMembers
+from cropmill.data.labels.table import Column
+from cropmill.data.labels.text import read_table
 from cropmill.data.sources.listing import Walk, class_folders
 from cropmill.data.sources.reading import reading
-from cropmill.data.sources.table import Column, read_columns
 from cropmill.data.sources.wordnet import devkit_order, labelled_by, sorted_ids
 from cropmill.data.split import Split
 from cropmill.errors import UserError
+from cropmill.storage.stored import LocalFile
 
 DEVKIT = "ILSVRC2012_devkit_t12"
 TRUTH = "ILSVRC2012_validation_ground_truth.txt"
@@ -38,7 +41,7 @@ def imagenet(root: Path, split: str) -> Split | None:
     photos: Photos
     if path.is_file():
         names, spans = zip(*_members(path), strict=True)
-        photos = ArchiveMembers(path, names, np.array(spans), exif=False)
+        photos = ArchiveMembers(LocalFile(path), names, np.array(spans), exif=False)
     elif in_folders := class_folders(path, exif=False):
         if split == "test" and (loose := Walk().entries(path)[0]):
             raise UserError(f"{path} is only partly sorted into class folders: {min(loose)} isn't. Finish, or undo it.")
@@ -92,8 +95,8 @@ def _val_ids(path: Path, names: Sequence[str]) -> list[str]:
 
 def _truth_in(folder: Path) -> dict[str, str] | None:
     if (solution := folder / "LOC_val_solution.csv").exists():
-        columns = [Column("its header", [["ImageId"]]), Column("its header", [["PredictionString"]])]
-        return {name: boxes.partition(" ")[0] for _, (name, boxes) in read_columns(solution, columns)}
+        table, place = read_table(solution, [Column("data.root", [["ImageId"]])])
+        return {str(row[place]): str(row[place - 1]).partition(" ")[0] for row in table.rows()}
     if (archive := folder / f"{DEVKIT}.tar.gz").exists():
         with reading(archive, "the ImageNet devkit"), tarfile.open(archive) as tar:
             wanted = (m for m in tar if PurePath(m.name).name in (TRUTH, "meta.mat") and m.size < MAX_DEVKIT_FILE)

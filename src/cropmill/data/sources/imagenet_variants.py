@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from cropmill.data.sources.cifar import read_batches
-from cropmill.data.sources.download import Remote, fetch_folder
 from cropmill.data.sources.listing import class_folders
 from cropmill.data.sources.wordnet import devkit_order, labelled_by, sorted_ids
 from cropmill.data.split import Split
 from cropmill.errors import UserError, closest
+from cropmill.storage.download import Remote, fetch_folder
 
 V2_HOST = "https://huggingface.co/datasets/vaishaal/ImageNetV2/resolve/main"
 V2_SHA256 = {

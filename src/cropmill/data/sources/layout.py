@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 
-from cropmill.data.sources.listing import Walk, one_of, subfolders
+from cropmill.data.sources.listing import MASK_WORDS, Walk, one_of, subfolders
 from cropmill.data.sources.split_names import SPLIT_NAMES, split_called, split_in
 from cropmill.errors import UserError
 
@@ -77,7 +77,13 @@ def _by_shape(root: Path, folders: list[str]) -> dict[str, Path]:
 def _classes_in(folder: Path) -> set[str]:
     names = subfolders(folder)
     inner = subfolders(folder / names[0]) if len(names) == 1 else []
-    return {name for name in inner or names if not YEAR.match(name)}
+    return set() if _masks_among(names) else {name for name in inner or names if not YEAR.match(name)}
+
+
+def _masks_among(folders: list[str]) -> str | None:
+    """The folder of masks that lies beside one of images."""
+    has_images = any(re.fullmatch("(?i)(jpeg)?(images?|imgs?)", name) for name in folders)
+    return next((name for name in folders if has_images and re.fullmatch(f"(?i){MASK_WORDS}", name)), None)
 
 
 def _refuse_if_like_splits(root: Path, folders: list[str]) -> None:
@@ -97,6 +103,10 @@ def _refuse_if_like_splits(root: Path, folders: list[str]) -> None:
 
 
 def _unclear(root: Path, first: str, second: str) -> UserError:
+    if masks := _masks_among([first, second]):
+        return UserError(
+            f"{root / masks} seems to hold segmentation masks. To leave them out, set 'data.exclude={masks}/*'."
+        )
     return UserError(
         f"{root} has '{first}' beside '{second}', and it is unclear which are splits and which are classes. Name the "
         "splits, as in 'data.split_folders={train:<folder>,test:<folder>}', or if they are classes, "

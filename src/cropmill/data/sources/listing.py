@@ -33,6 +33,7 @@ SYSTEM_NAMES = {
 OUR_FILES = (("config.yaml", "log.txt"), ("multirun.yaml",), ("pack.json",))
 OUR_FOLDERS = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_(preview|inspect|sweep)_[0-9a-f]{4}")
 FEW_IMAGES = 100
+MASK_WORDS = "masks?|segs?|segmentations?|segmented|gt|ground.?truth|trimaps?|annotations?|labels?"
 
 
 def is_hidden(name: str) -> bool:

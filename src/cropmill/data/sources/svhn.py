@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from cropmill.augment.random import Array
-from cropmill.data.sources.download import Remote, fetch, refuse_bomb
 from cropmill.data.sources.reading import DIGITS, reading
 from cropmill.data.split import Split
+from cropmill.storage.download import Remote, fetch, refuse_bomb
 
 MD5 = {
     "train": "e26dedcc434d2e4c54c9b2d4a06d8373",

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cropmill.data.sources.download import Remote, fetch, refuse_bomb, unpacked_limit
 from cropmill.data.sources.reading import DIGITS, reading
 from cropmill.data.split import Split
+from cropmill.storage.download import Remote, fetch, refuse_bomb, unpacked_limit
 
 HOST = "https://www.csie.ntu.edu.tw/~cjlin/libsvmtools/datasets/multiclass"
 REMOTES = {

@@ -7,8 +7,6 @@ from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
-from platformdirs import user_cache_path
-from xxhash import xxh3_64_hexdigest
 
 from cropmill.augment.random import Array
 from cropmill.console import tracked
@@ -18,6 +16,7 @@ from cropmill.data.splitting.copies import SIGNATURE, copy_pairs, signature_of
 from cropmill.data.threads import in_parallel
 from cropmill.errors import UserError
 from cropmill.files import atomically
+from cropmill.storage.cache import cache_path, trim
 
 CACHE_BYTES = 4 << 30
 
@@ -61,6 +60,8 @@ class Contents:
 def contents_of(split: Split, threads: int, signed: bool) -> Contents:
     """Of the images in use. A file is read once, and then known by its stamp until it changes."""
     photos, rows = split.photos, split.rows.tolist()
+    if stored := photos.stored_contents(signed):
+        return Contents(*stored)[split.rows]
     stamps = np.fromiter(map(photos.stamp, rows), np.uint64, len(rows))
     if not (rows and (signed or isinstance(photos, EncodedPhotos))):
         return Contents(stamps)
@@ -68,7 +69,7 @@ def contents_of(split: Split, threads: int, signed: bool) -> Contents:
     whence: object = stamps[0]
     if isinstance(photos, EncodedPhotos):
         whence = Path(split.origin).absolute(), Path(photos.name(0)).parent, photos.policy
-    path = user_cache_path("cropmill") / "contents" / f"{xxh3_64_hexdigest(ascii((whence, kind)).encode())}.npz"
+    path = cache_path("contents", (whence, kind)).with_suffix(".npz")
     known = _read_cache(path, kind)
     places = np.searchsorted(known["stamp"], stamps)
     is_known = places < len(known)
@@ -80,7 +81,7 @@ def contents_of(split: Split, threads: int, signed: bool) -> Contents:
         return stamps[place], photos.digest(rows[place]), *([signature_of(photos, rows[place])] if signed else [])
 
     if new := np.flatnonzero(~is_known).tolist():
-        found = tracked(in_parallel(read, new, threads), len(new), f"Fingerprinting {split.origin}")
+        found = tracked(in_parallel(read, new, photos.readers(threads)), len(new), f"Fingerprinting {split.origin}")
         for place, entry in zip(new, found, strict=True):
             entries[place] = entry
         others = known[~np.isin(known["stamp"], stamps)][: 10 * len(rows)]  # such as those of classes left out
@@ -100,8 +101,4 @@ def _write_cache(path: Path, entries: Array) -> None:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # it holds thumbnails
         with atomically(path) as temporary, temporary.open("wb") as file:
             np.savez(file, entries=entries[entries["stamp"].argsort()])
-        room = CACHE_BYTES
-        for own in sorted(path.parent.glob("*.npz"), key=lambda own: -own.stat().st_mtime_ns):
-            room -= own.stat().st_size
-            if room < 0 and own != path:
-                own.unlink()
+        trim(path, CACHE_BYTES)

@@ -15,7 +15,7 @@ def fold_numbers(split: Split, count: int, seed: int, groups: Array, barred: Arr
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
     free = np.flatnonzero(~np.isin(groups, groups[barred]))
-    labels = split.labels[split.rows[free]]
+    labels = split.strata[split.rows[free]]
     # Shuffled here, by each group's first image, so that the folds don't depend on scikit-learn's generator.
     _, firsts, numbers = np.unique(groups[free], return_index=True, return_inverse=True)
     order = mix(keys_of(6, seed), split.rows[free[firsts]]).argsort()

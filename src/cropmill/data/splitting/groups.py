@@ -13,7 +13,7 @@ from cropmill.data.split import Split, class_name
 from cropmill.errors import UserError
 
 
-def grouped_by(pattern: str, split: Split, root: Path) -> Split:
+def grouped_by(pattern: str, split: Split, root: Path | str) -> Split:
     """An image's group is what the pattern's parentheses capture of its path under `root`, or else its whole match."""
     if split.groups is not None:
         raise UserError(
@@ -21,9 +21,8 @@ def grouped_by(pattern: str, split: Split, root: Path) -> Split:
         )
     if not isinstance(split.images, EncodedPhotos):
         raise UserError(f"data.group_pattern needs paths, and the images of {split.origin} have none. Leave it out.")
-    search, under, groups = re.compile(pattern).search, f"{root.absolute().as_posix()}/", [""] * len(split.labels)
-    for row in split.rows.tolist():
-        path = Path(split.images.name(row)).as_posix().removeprefix(under)
+    search, groups = re.compile(pattern).search, [""] * len(split.labels)
+    for row, path in zip(split.rows.tolist(), split.paths_under(root), strict=True):
         found = search(path)
         groups[row] = "/".join(filter(None, found.groups() or [found[0]])) if found else ""
         if not groups[row]:

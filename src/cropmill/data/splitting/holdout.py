@@ -7,10 +7,10 @@ from cropmill.data.split import Split
 
 
 def shuffled_by_class(split: Split, key: Array) -> list[Array]:
-    """Each class's rows, in an order that `key` decides."""
+    """Each stratum's rows, in an order that `key` decides."""
     rows = split.rows[mix(key, split.rows).argsort()]
-    rows = rows[split.labels[rows].argsort(kind="stable")]
-    return np.split(rows, split.class_counts.cumsum()[:-1])
+    rows = rows[split.strata[rows].argsort(kind="stable")]
+    return np.split(rows, np.bincount(split.strata[rows], minlength=len(split.classes)).cumsum()[:-1])
 
 
 def _quotas(counts: Array, fraction: float, most: Array) -> Array:
@@ -25,18 +25,18 @@ def _quotas(counts: Array, fraction: float, most: Array) -> Array:
 
 def stratified_share(split: Split, fraction: float, seed: int) -> Split:
     """About `fraction` of each class, and at least one image of each."""
-    counts = split.class_counts
-    quotas = np.maximum(_quotas(counts, fraction, counts), 1)
     by_class = shuffled_by_class(split, keys_of(2, seed))
+    counts = np.array(list(map(len, by_class)))
+    quotas = np.maximum(_quotas(counts, fraction, counts), 1)
     return split.only(np.sort(np.concatenate([rows[:quota] for rows, quota in zip(by_class, quotas, strict=True)])))
 
 
 def every_nth(split: Split, stride: int) -> Split:
     """Counted through one class after another, so that the order of a table can't favour a class or lose one."""
-    rows = split.rows[split.labels[split.rows].argsort(kind="stable")]
+    rows = split.rows[split.strata[split.rows].argsort(kind="stable")]
     kept = rows[::stride]
-    labels, firsts = np.unique(split.labels[rows], return_index=True)
-    return split.only(np.union1d(kept, rows[firsts[~np.isin(labels, split.labels[kept])]]))
+    strata, firsts = np.unique(split.strata[rows], return_index=True)
+    return split.only(np.union1d(kept, rows[firsts[~np.isin(strata, split.strata[kept])]]))
 
 
 def hold_out(
@@ -45,28 +45,35 @@ def hold_out(
     """The rest, and about `fraction` of each class. Each class keeps an image.
 
     `groups` has a number for each image in use, and a group stays together. `barred` images are never held out.
+    With several labels an image, the rarest class draws first, and its images count towards their other classes'
+    shares: the iterative stratification of Sechidis et al. (2011).
     """
-    counts = split.class_counts
+    by_class = shuffled_by_class(split, keys_of(3, seed))
+    counts = np.append(split.class_counts, list(map(len, by_class[len(split.classes) :]))).astype(np.int64)
     quotas = _quotas(counts, fraction, np.maximum(counts - 1, 0))
     held, decided = np.zeros((2, len(split.labels)), bool)
     if barred is not None:
         decided[split.rows[barred]] = True
     together, taken = _together(split.rows, groups), np.zeros_like(counts)
-    for label, rows in enumerate(shuffled_by_class(split, keys_of(3, seed))):
-        for row in rows.tolist():
+    for label in counts.argsort(kind="stable").tolist() if split.is_multi_label else range(len(counts)):
+        for row in by_class[label].tolist():
             if taken[label] >= quotas[label]:
                 break
             if decided[row]:
                 continue
-            if (group := together.get(row)) is None:
+            group = together.get(row)
+            if group is None and not split.is_multi_label:
                 held[row] = True
                 taken[label] += 1
                 continue
+            group = np.array([row]) if group is None else group
             decided[group] = True
-            labels, adds = np.unique(split.labels[group], return_counts=True)
-            if (taken[labels] + adds < counts[labels]).all():
+            adds = np.append(split.counts_among(group), (split.strata[group] == len(split.classes)).sum())[
+                : len(counts)
+            ]
+            if ((taken + adds < counts) | (adds == 0)).all():
                 held[group] = True
-                taken[labels] += adds
+                taken += adds
     return split.only(split.rows[~held[split.rows]]), split.only(np.flatnonzero(held))
 
 

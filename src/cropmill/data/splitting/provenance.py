@@ -21,6 +21,9 @@ class Provenance:
     roles: Array
     fingerprint: str = ""  # of the run's own images and labels
     is_exact: bool = True  # if not, some images that count as trained on may have been held out, or added later
+    is_read: bool = (
+        True  # if not, the images are remote shards that haven't been read yet, and the digests mean nothing
+    )
 
     @property
     def trained(self) -> Contents:
@@ -40,10 +43,12 @@ class Provenance:
     def to_plain(self) -> dict[str, str]:
         """Without the signatures, which are pictures, and too large for every checkpoint."""
         digests, roles = (base64.b64encode(own.tobytes()).decode() for own in (self.contents.digests, self.roles))
-        return {"digests": digests, "roles": roles, "fingerprint": self.fingerprint}
+        return {"digests": digests, "roles": roles, "fingerprint": self.fingerprint} | (
+            {} if self.is_read else {"unread": "true"}
+        )
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any], signatures: Array | None = None) -> "Provenance":
         digests = np.frombuffer(base64.b64decode(plain["digests"]), "<u8")
         roles = np.frombuffer(base64.b64decode(plain["roles"]), np.uint8)
-        return cls(Contents(digests, signatures), roles, plain["fingerprint"])
+        return cls(Contents(digests, signatures), roles, plain["fingerprint"], is_read="unread" not in plain)

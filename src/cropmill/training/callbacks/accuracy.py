@@ -6,12 +6,15 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from cropmill.data.loading.loader import Batch
+from cropmill.training.task import Task
 
 
 class TrainingAccuracy(Callback):
     """It watches for the module's first pass over the batch's own images, so it serves any `loss`."""
 
-    _logits: Tensor | None = None
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._logits: Tensor | None = None
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Batch, *_: Any) -> None:
         def watch(module: nn.Module, inputs: tuple[Any, ...], logits: Any) -> None:
@@ -23,8 +26,6 @@ class TrainingAccuracy(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any
     ) -> None:
-        """Of two mixed labels, the larger counts."""
         self._hook.remove()
         if self._logits is not None:
-            right = self._logits.argmax(1) == (batch.labels if batch.labels.ndim == 1 else batch.labels.argmax(1))
-            pl_module.log("train/top1", right.float().mean(), on_step=False, on_epoch=True)
+            pl_module.log_dict(self._task.training_figures(self._logits, batch.labels), on_step=False, on_epoch=True)

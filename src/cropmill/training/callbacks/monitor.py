@@ -24,7 +24,7 @@ class Monitor(Checkpoint):
         row = run.unwritten | run.publish(trainer, "epoch")
         run.write_row(trainer, row)
         figures, run.of_epoch = run.of_epoch | row, {}
-        has_val, was_validated = run.data.dataset.val is not None, "val/top1" in figures
+        has_val, was_validated = run.data.dataset.val is not None, f"val/{run.task.headline}" in figures
         if has_val and not was_validated:
             return
         value = monitored(figures, settings.monitor, settings.sign)
@@ -46,12 +46,12 @@ class Monitor(Checkpoint):
         trainer.should_stop |= run.is_done
 
     def _choose_weights(self, figures: dict[str, float]) -> tuple[dict[str, object], Tensor]:
-        """The raw ones or their average, with the temperature that suits them. Gives their scores and answers."""
+        """The raw ones or their average, calibrated. Gives their scores and answers."""
         run, settings = self.run, self.run.settings.checkpoint
         name, sign = settings.monitor.removeprefix("val/"), settings.sign
-        name, sign = (name, sign) if f"val_ema/{name}" in figures else ("top1", 1)
+        name, sign = (name, sign) if f"val_ema/{name}" in figures else (run.task.headline, 1)
         run.weights = max(reversed(self._scoring.outcomes), key=lambda own: sign * figures[f"{SPLIT_OF[own]}/{name}"])
         calibrated = self._scoring.outcomes[run.weights].calibrated()
-        run.spec = replace(run.spec, temperature=calibrated.temperature)
+        run.spec = replace(run.spec, **calibrated.calibration)
         where = {"epoch": run.place["epoch"], "step": run.state.step, "weights": run.weights}
         return calibrated.summary() | self._scoring.metric_values[run.weights] | where, calibrated.answers()

@@ -75,10 +75,10 @@ class Progress(BetweenSteps):
 
 
 def latest_figures(run: Run) -> str:
-    latest, top1 = run.state.latest, monitored(run.state.latest, "val/top1", 1)
+    latest, score = run.state.latest, monitored(run.state.latest, f"val/{run.task.headline}", 1)
     parts = (
         f"loss {latest['train/loss']:.3f}" if "train/loss" in latest else "",
-        "" if top1 is None else f"last val {percent(top1)}",
+        "" if score is None else f"last val {percent(score)}",
         f"{latest['images_per_second']:,.0f} images/s" if "images_per_second" in latest else "",
     )
     return "  ".join(filter(None, parts))

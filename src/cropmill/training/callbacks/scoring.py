@@ -1,5 +1,6 @@
 """Scoring each validation and test image once, on any number of ranks."""
 
+import re
 from typing import Any
 
 import torch
@@ -10,8 +11,7 @@ from cropmill.arguments import build
 from cropmill.config.settings import Settings
 from cropmill.data.loading.loader import Batch
 from cropmill.errors import UserError
-from cropmill.runs.history import FIGURES
-from cropmill.training.metrics import Outcomes, Scores
+from cropmill.training.task import AnyOutcomes, Task
 from cropmill.training.views import logits_of
 
 SPLIT_OF = {"raw": "val", "ema": "val_ema"}  # how each set of weights' figures are named
@@ -20,12 +20,12 @@ SPLIT_OF = {"raw": "val", "ema": "val_ema"}  # how each set of weights' figures 
 class Scoring(Callback):
     """After a validation or a test, `outcomes` and `metric_values` hold the results of each set of weights."""
 
-    def __init__(self, settings: Settings, num_classes: int) -> None:
-        self._settings, self._num_classes = settings, num_classes
+    def __init__(self, settings: Settings, task: Task) -> None:
+        self._settings, self.task = settings, task
         self.temperature = 1.0  # divides the logits
-        self.outcomes: dict[str, Outcomes] = {}
+        self.outcomes: dict[str, AnyOutcomes] = {}
         self.metric_values: dict[str, dict[str, Any]] = {}
-        self._running: dict[str, tuple[Scores, dict[str, Metric]]] = {}
+        self._running: dict[str, tuple[Any, dict[str, Metric]]] = {}
         self._is_scored = False
         self._metrics()  # so that a faulty one is refused before training
 
@@ -35,7 +35,7 @@ class Scoring(Callback):
     def score(self, module: LightningModule, batch: Batch, weights: str = "raw") -> None:
         if weights not in self._running:
             metrics = {name: metric.to(module.device) for name, metric in self._metrics().items()}
-            self._running[weights] = Scores().to(module.device), metrics
+            self._running[weights] = self.task.scores(module.trainer.testing).to(module.device), metrics
         test = self._settings.test
         self._is_scored |= weights == "raw"
         precision, tta = (
@@ -48,10 +48,7 @@ class Scoring(Callback):
         scores.update(logits, batch.labels, batch.indices)
         with torch.autocast(logits.device.type, enabled=False):
             for metric in metrics.values() if len(logits) else ():
-                probabilities = logits.softmax(1)
-                metric.update(
-                    probabilities[:, 1] if type(metric).__name__.startswith("Binary") else probabilities, batch.labels
-                )
+                metric.update(*self.task.for_metric(logits, batch.labels, type(metric).__name__.startswith("Binary")))
 
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
@@ -79,26 +76,29 @@ class Scoring(Callback):
         """The scores that are single numbers, named for a row of metrics.csv."""
         summary, own = self.outcomes[weights].summary(), self.metric_values[weights]
         wanted = [
-            *FIGURES,
-            *(["calibration_error"] if "calibration_error" in self._settings.checkpoint.monitor else []),
+            name
+            for name in summary
+            if name in self.task.figures or self._settings.checkpoint.monitor.endswith(f"/{name}")
         ]
         values = {name: summary[name] for name in wanted} | own
         return {f"{split}/{name}": value for name, value in values.items() if isinstance(value, int | float)}
 
     def _metrics(self) -> dict[str, Metric]:
-        offered = {"num_classes": self._num_classes, "task": "multiclass"}
+        offered, count = self.task.metric_arguments, len(self.task.classes)
+        kind = offered["task"].capitalize()
+        for name, part in self._settings.metrics.items():
+            if re.search(rf"\.(?!{kind})Multi(class|label)\w+$", str((part or {}).get("_target_"))):
+                raise UserError(f"metrics.{name} is for another task than this dataset's. Use its {kind} form.")
         metrics = {
             name: build(part, offered, f"metrics.{name}") for name, part in self._settings.metrics.items() if part
         }
         for name, metric in metrics.items():
             if not isinstance(metric, Metric):
                 raise UserError(f"metrics.{name} should be a torchmetrics.Metric, and is a {type(metric).__name__}.")
-            if name in (*FIGURES, "count", "calibration_error", "top1_interval", "epoch", "step", "weights"):
+            if name in (*self.task.figures, "count", "calibration_error", "top1_interval", "epoch", "step", "weights"):
                 raise UserError(f"metrics.{name} has the name of one of cropmill's own scores. Give it another.")
-            if type(metric).__name__.startswith("Binary") and self._num_classes != 2:
-                raise UserError(
-                    f"metrics.{name} is for two classes, and there are {self._num_classes}. Use its Multiclass form."
-                )
+            if type(metric).__name__.startswith("Binary") and count != 2 and kind == "Multiclass":
+                raise UserError(f"metrics.{name} is for two classes, and there are {count}. Use its Multiclass form.")
         return metrics
 
 

@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 import torch
 from hydra.core.utils import env_override
@@ -25,7 +24,7 @@ from cropmill.launch.job import Job
 from cropmill.launch.record import git
 from cropmill.launch.signals import Stopped
 from cropmill.runs.folder import shown
-from cropmill.training.metrics import Outcomes
+from cropmill.training.task import AnyOutcomes
 
 START_TIMEOUT = 15  # seconds to reach the server, before logging offline
 FINISH_TIMEOUT = 30  # seconds to send what is left
@@ -94,23 +93,25 @@ class WandbRun(Logger):
     def log_hyperparams(self, *_: Any, **__: Any) -> None:
         """The whole config is sent when the run opens."""
 
-    def log_classes(self, split: str, outcomes: Outcomes, classes: Sequence[str]) -> None:
-        counts, hits = outcomes.by_class(len(classes))
-        accuracies = [[classes[n], int(counts[n]), float(hits[n] / counts[n])] for n in np.flatnonzero(counts).tolist()]
-        pairs, times = np.unique(np.stack([outcomes.labels, outcomes.guesses], 1), axis=0, return_counts=True)
-        cells = [
-            [classes[pairs[n, 0]], classes[pairs[n, 1]], int(times[n])]
-            for n in (-times).argsort(kind="stable")[:CONFUSION_CELLS]
-        ]
+    def log_classes(self, split: str, outcomes: AnyOutcomes, classes: Sequence[str]) -> None:
+        by_class, confusions = outcomes.class_table(classes), outcomes.confusions()
+        titles = ["count" if title == "images" else title for title in by_class]
+        rows = list(map(list, zip(*by_class.values(), strict=True)))
 
         def send(run: Any) -> None:
-            columns = ["Actual", "Predicted", "nPredictions"]  # the fields of W&B's own confusion chart
-            table = self._wandb.Table(columns, cells)
-            chart = self._wandb.plot_table(
-                "wandb/confusion_matrix/v1", table, {c: c for c in columns}, {"title": "Confusion"}
-            )
-            per_class = self._wandb.Table(["class", "count", "accuracy"], accuracies)
-            run.log({f"{split}/per_class": per_class, f"{split}/confusion": chart})
+            logged = {f"{split}/per_class": self._wandb.Table(titles, rows)}
+            if confusions:
+                pairs, times = confusions
+                commonest = (-times).argsort(kind="stable")[:CONFUSION_CELLS]
+                cells = [[classes[pairs[n, 0]], classes[pairs[n, 1]], int(times[n])] for n in commonest]
+                columns = ["Actual", "Predicted", "nPredictions"]  # the fields of W&B's own confusion chart
+                logged[f"{split}/confusion"] = self._wandb.plot_table(
+                    "wandb/confusion_matrix/v1",
+                    self._wandb.Table(columns, cells),
+                    {c: c for c in columns},
+                    {"title": "Confusion"},
+                )
+            run.log(logged)
 
         self._calls.put(send)
 

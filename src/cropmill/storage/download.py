@@ -2,7 +2,7 @@
 
 import glob
 import gzip
-import logging
+import hashlib
 import shutil
 import tarfile
 import tempfile
@@ -11,12 +11,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock
 
 from cropmill.console import ByteBar
 from cropmill.errors import UserError
-from cropmill.files import without_passwords
+from cropmill.files import given_root, sync, without_passwords
+from cropmill.storage.network import diagnosis, persistently
 
 TIMEOUT = 30  # seconds without a byte
 MAX_MEMBERS = 2_000_000
@@ -27,7 +29,7 @@ SMALL_ENOUGH = 256 << 20
 @dataclass(frozen=True)
 class Remote:
     url: str
-    checksum: str  # "md5:..." or "sha256:..."
+    checksum: str  # "md5:..." or "sha256:...", perhaps with only its first digits
 
     @property
     def name(self) -> str:
@@ -62,41 +64,71 @@ def staging(target: Path) -> Iterator[Path]:
         ) from error
 
 
-def fetch(remote: Remote, folder: Path, mirror: str | None) -> Path:
-    """The file in `folder`, downloaded if it isn't there. A file that is there is taken as it is."""
-    target = folder / remote.name
-    if not target.exists():
-        with staging(target) as stage:
-            if not target.exists():
-                url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
-                _download(url, remote, stage, target)
+def fetch(remote: Remote, folder: Path, mirror: str | None, remedy: str = "set data.mirror") -> Path:
+    """The file in `folder`, downloaded if it isn't there. A file that is there is taken as it is.
+
+    What has arrived is kept in a hidden file, which the next try or the next run goes on from.
+    """
+    target, partial = folder / remote.name, folder / f".{remote.name}.partial"
+    if target.exists():
+        return target
+    source = given_root(f"{mirror.rstrip('/')}/{remote.name}") if mirror else remote.url
+    advice = f"Try again, {remedy}, or put {remote.name}, from {remote.url}, in {folder.absolute()}."
+    with staging(target):
+        while not target.exists():
+            was_begun = partial.exists()
+            _obtain(source, partial, advice)
+            if _has_checksum(partial, remote.checksum):
+                sync(partial)
+                partial.replace(target)
+                continue
+            partial.unlink()
+            if not was_begun:  # or else the earlier part may be at fault
+                raise UserError(f"{without_passwords(str(source))} has the wrong checksum. {advice}")
     return target
 
 
-def _download(url: str, remote: Remote, stage: Path, target: Path) -> None:
-    import pooch
+def _has_checksum(path: Path, checksum: str) -> bool:
+    algorithm, _, digits = checksum.partition(":")
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, lambda: hashlib.new(algorithm, usedforsecurity=False))
+    return digest.hexdigest().startswith(digits)
+
+
+def _obtain(source: Path | str, partial: Path, advice: str) -> None:
     import requests
 
-    pooch.get_logger().setLevel(logging.WARNING)
-    shown = without_passwords(url)  # the libraries' errors have it whole, so they aren't passed on
-    by_hand = f"put {remote.name}, from {remote.url}, in {target.parent.absolute()}"
+    if isinstance(source, Path):
+        if not source.is_file():
+            raise UserError(f"data.mirror has no {source}. {advice}")
+        shutil.copyfile(source, partial)
+        return
     try:
-        with ByteBar(f"Downloading {remote.name}") as bar:
-            downloader = pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 18, timeout=TIMEOUT)
-            file = Path(pooch.retrieve(url, remote.checksum, remote.name, stage, downloader=downloader))
-    except requests.RequestException as error:
-        if isinstance(error, requests.HTTPError) and error.response is not None:
-            reason = f"the server answered {error.response.status_code}"
-        elif isinstance(error, requests.exceptions.ChunkedEncodingError):
-            reason = "it was cut off"
-        else:
-            reason = "it timed out" if "timed out" in str(error) else "there is no connection"
-        raise UserError(f"cannot download {shown}: {reason}. Try again, set data.mirror, or {by_hand}.") from None
-    except ValueError:
-        raise UserError(
-            f"the download of {shown} has the wrong checksum. Try again, change data.mirror, or {by_hand}."
-        ) from None
-    file.replace(target)
+        with partial.open("ab") as file, ByteBar(f"Downloading {source.rpartition('/')[2]}") as bar:
+            persistently(lambda: _append(source, file, bar), file.tell)
+    except requests.RequestException as error:  # which has the URL's password, so it isn't passed on
+        reason, _ = diagnosis(error) or ("it isn't an http or https address that leads to a file", False)
+        if not (size := partial.stat().st_size):
+            partial.unlink()
+        kept = f" The first {size / 1e6:,.1f} MB are kept for the next try." if size else ""
+        raise UserError(f"cannot download {without_passwords(source)}: {reason}.{kept} {advice}") from None
+
+
+def _append(url: str, file: BinaryIO, bar: ByteBar) -> None:
+    """A server that knows no ranges sends the whole file again."""
+    import requests
+
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={file.tell()}-"} if file.tell() else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT) as response:
+        if response.status_code == requests.codes.range_not_satisfiable:  # it is all here
+            return
+        response.raise_for_status()
+        if response.status_code != requests.codes.partial_content:
+            file.truncate(file.seek(0))
+        bar.total = file.tell() + int(response.headers.get("Content-Length", 0))
+        for chunk in response.iter_content(1 << 16):
+            file.write(chunk)
+            bar.show(file.tell())
 
 
 def fetch_folder(remote: Remote, root: Path, name: str, mirror: str | None) -> Path:

@@ -1,0 +1,1 @@
+"""Tables of labels: which file is one, what its columns mean, and which image each row names."""

@@ -1,0 +1,215 @@
+"""What a table's columns say of each image: its label, and perhaps its split and its group."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cropmill.data.labels.table import Cell, Column, MissingColumnError, Table, plain, setting
+from cropmill.data.sources.split_names import split_called
+from cropmill.errors import UserError, some
+
+PATH_NAMES = (
+    ("path", "filepath", "image_path", "img_path", "paths", "filepaths", "relative_path"),
+    (
+        "filename", "file", "fname", "image", "img", "image_name", "img_name", "image_file", "photo", "filenames",
+        "images",
+    ),
+    ("image_id", "img_id", "file_id"),
+    ("id", "name", "id_code"),
+)  # fmt: skip
+LABEL_NAMES = (
+    ("label", "labels", "class", "class_name", "label_name", "category", "target"),
+    ("class_id", "label_id", "category_id", "class_index", "species", "breed", "tag", "y"),
+    ("cls", "tags", "classes", "categories", "choice", "diagnosis"),
+)
+SPLIT_COLUMNS = ("split", "datasplit", "partition")  # other columns are known by their values
+YES_AND_NO = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+LABEL_KEY = "data.label_column"
+LabelColumn = str | list[str] | None
+SplitColumn = Literal[False] | str | None
+
+
+class Labels(NamedTuple):
+    """For each row."""
+
+    labels: Sequence[Cell]
+    splits: Sequence[str] | None  # if the table says
+    groups: Sequence[str] | None  # if they were asked for
+    notes: Sequence[str]
+    title: str  # of the labels' column, or of the first of several
+
+
+class Columns(NamedTuple):
+    """What the user named. Several `label` columns hold 0 or 1 for a class each. `split` may be False, for none."""
+
+    path: str | None = None
+    label: LabelColumn = None
+    split: SplitColumn = None
+    group: str | None = None
+
+    @property
+    def for_paths(self) -> Column:
+        return Column("data.path_column", PATH_NAMES, self.path)
+
+    @property
+    def for_labels(self) -> list[Column]:
+        names = self.label if isinstance(self.label, list) and self.label else [self.label or None]
+        return [Column(LABEL_KEY, LABEL_NAMES, name) for name in names]  # type: ignore[arg-type]
+
+    @property
+    def for_others(self) -> list[Column]:
+        named = {"data.group_column": self.group, "data.split_column": self.split}
+        return [Column(key, (), name) for key, name in named.items() if name]
+
+    def split_places(self, table: Table, taken: Sequence[int | None] = ()) -> list[int]:
+        """The columns that may name splits, as far as the first rows tell."""
+        if self.split is not None:
+            return [_place(table, "data.split_column", self.split)] if self.split else []
+        return [
+            place
+            for place, title in enumerate(table.header)
+            if place not in taken
+            and (plain(title) in SPLIT_COLUMNS or any(_mark(title, row[place]) for row in table.firsts))
+        ]
+
+    def read(self, table: Table, path_place: int | None, infers: bool = True) -> Labels:
+        """With `infers`, a column of any name is the label if no other could be."""
+        group = _place(table, "data.group_column", self.group) if self.group else None
+        named = [place for column in self.for_labels if (place := table.place(column)) is not None]
+        if path_place in named:
+            raise UserError(f"{LABEL_KEY} names the images' own column in {table.origin}. It has {table.shown()}.")
+        marks = _splits(table, self.split_places(table, [path_place, group, *named]), is_named=bool(self.split))
+        taken = path_place, group, *marks
+        free = [n for n, title in enumerate(table.header) if n not in taken and (title or not any(table.header))]
+        places = named if self.label else _label_places(table, named, free, infers)
+        for place in (path_place, group, *places) if any(table.header) else ():
+            _refuse_open_quotes(table, place)
+        titles, notes = list(map(table.title, places)), []
+        if len(places) > 1 or (isinstance(self.label, list) and self.label):
+            labels = _flagged(table, places)
+            notes += [] if self.label else [f"the classes are the columns of 0 and 1: {some(titles, 30)}"]
+        else:
+            labels = _unless_vectors(table.columns[places[0]])
+            notes += [] if named or len(free) == 1 else [f"the labels are those of column {titles[0]}"]
+        groups = None if group is None else list(map(str, table.columns[group]))
+        return Labels(labels, next(iter(marks.values()), None), groups, notes, titles[0])
+
+
+def _place(table: Table, key: str, name: str) -> int:
+    place = table.place(Column(key, (), name))
+    assert place is not None
+    return place
+
+
+def _refuse_open_quotes(table: Table, place: int | None) -> None:
+    for row, cell in enumerate(() if place is None else table.columns[place]):
+        if "\n" in cell:
+            raise UserError(f"{table.where(row)}: its cells don't line up with the others. Close each quote.")
+
+
+def _answer(cell: Cell) -> bool | None:
+    return YES_AND_NO.get(re.sub(r"[.,]0+$", "", cell.lower())) if isinstance(cell, str) else None
+
+
+def _holds_flags(cells: Sequence[Cell]) -> bool:
+    """Nearly all is yes or no, so that a stray value is reported and doesn't cost a class."""
+    counts = Counter(cells)
+    answers = sum(count for cell, count in counts.items() if _answer(cell) is not None)
+    return answers > 0 and answers + counts[""] + counts["-1"] + counts["-1.0"] >= 0.9 * len(cells)
+
+
+def _label_places(table: Table, named: list[int], free: list[int], infers: bool) -> list[int]:
+    """One column, or several of 0 and 1."""
+    if named and (plain(table.header[named[0]]) in map(plain, LABEL_NAMES[0]) or len(free) < 3):
+        return named
+    columns = table.columns
+    flags = [place for place in free if _holds_flags(columns[place])]
+    if named:  # unless it is the letter Y among the classes of an alphabet
+        is_a_class = named[0] in flags and sum(len(table.header[place]) == 1 for place in flags) > 2
+        return flags if is_a_class else named
+    words = [n for n in free if any(not re.fullmatch(r"[-+\d.,eE]*", str(cell)) for cell in set(columns[n]))]
+    has_yes = any(_answer(cell) for place in flags for cell in set(columns[place]))
+    if len(flags) > 1 and has_yes and (any(table.header) or set(words) <= set(flags)):
+        return flags
+    distinct = {place: len(set(columns[place])) for place in free}
+    repeat = [place for place in free if distinct[place] <= max(len(columns[place]) / 2, 10)]
+    for own in [repeat if len(free) == 1 else []] if any(table.header) else [free, words]:
+        if len(own) == 1 and infers:
+            return own
+    likeliest = sorted(free, key=lambda n: (n not in repeat or distinct[n] < 2, n not in words, distinct[n]))
+    advice = f"Choose it, as in {setting(LABEL_KEY, table.title(likeliest[0]))}" if free else "Add one"
+    raise MissingColumnError(
+        f"{table.origin} has no column named 'label' or the like: it has {table.shown()}. {advice}.", LABEL_KEY
+    )
+
+
+def _flagged(table: Table, places: Sequence[int]) -> Sequence[Cell]:
+    """For each row, the titles of the columns that say yes. A table may say no by 0, -1 or nothing, but by one."""
+    values = {cell for place in places for cell in set(table.columns[place])}
+    no = next((own for own in ("-1", "") if own in values), None)
+    no = None if any(_answer(cell) is False for cell in values) else no
+    answers = {cell: False if cell == no else _answer(cell) for cell in values}
+    for place in places if None in answers.values() else ():
+        for row, cell in enumerate(table.columns[place]):
+            if answers[cell] is None:
+                raise UserError(
+                    f"{table.where(row)}: '{table.title(place)}' is '{cell}', and not 0 or 1. Correct it or, if that "
+                    f"column is no class, list those that are, as in '{LABEL_KEY}=[a,b]'."
+                )
+    flags = np.stack([np.fromiter(map(answers.__getitem__, table.columns[place]), bool) for place in places], 1)
+    titles = np.array(list(map(table.title, places)), object)
+    return [tuple(titles[row]) for row in flags]
+
+
+def _unless_vectors(cells: Sequence[Cell]) -> Sequence[Cell]:
+    """Lists that are all equally long, and all of 0 and 1, have a place for each class."""
+    kinds = set(cells)
+    if len(set(map(len, kinds))) != 1 or not all(isinstance(cell, tuple) and len(cell) > 1 for cell in kinds):
+        return cells
+    if any(_answer(item) is None for cell in kinds for item in cell):
+        return cells
+    named = {cell: tuple(str(place) for place, item in enumerate(cell) if _answer(item)) for cell in kinds}
+    return [named[cell] for cell in cells]
+
+
+def _mark(title: str, value: Cell) -> str | None:
+    """The split that a cell names: outright, or by a yes or no under a title such as is_valid."""
+    if not isinstance(value, str):
+        return None
+    answer = YES_AND_NO.get(value.lower())
+    if answer is None:
+        return split_called(value)
+    asked = split_called(plain(title).removeprefix("is").removesuffix("image"))
+    return asked and (asked if answer else "test" if asked == "train" else "train")
+
+
+def _splits(table: Table, places: Sequence[int], is_named: bool) -> dict[int, list[str]]:
+    """Each row's split, under the place of the one column that holds splits, if there is one."""
+    found = {}
+    for place in places:
+        title, values = table.header[place], table.columns[place]
+        meanings = {value: _mark(title, value) for value in set(values)}
+        splits = set(meanings.values()) - {None}
+        names_splits = len(splits) > 1 or (
+            splits - {"train"} and not any(v for v, mark in meanings.items() if not mark)
+        )
+        is_a_class = title.lower() == "train" and sum(map(_holds_flags, table.columns)) > 2  # beside bus and car
+        if is_named or plain(title) in SPLIT_COLUMNS or (names_splits and not is_a_class):
+            found[place] = [meanings[value] or "" for value in values]
+    if len(found) > 1:
+        first, second, *_ = map(table.title, found)
+        raise UserError(
+            f"{table.origin} has splits in both '{first}' and '{second}'. "
+            f"Choose one, as in {setting('data.split_column', first)}."
+        )
+    for place, marks in found.items():
+        if "" in marks:
+            row = marks.index("")
+            raise UserError(
+                f"{table.where(row)}: '{table.title(place)}' is '{table.columns[place][row]}', and not train, val or "
+                "test. Correct it or, if that column doesn't name splits, set data.split_column=false."
+            )
+    return found
