@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.inputs import Inputs
 
-USUAL = ("loaders", "augmenters", "presets", "epoch", "studies")
+USUAL = ("loaders", "shards", "augmenters", "presets", "epoch", "studies")
 OTHERS = ("threads", "indexing", "copies", "predict", "commands", "accuracy", "kills")
 OTHERS += ("headline", "speedrun", "feeding", "exactness")  # these are meant for a GPU
 

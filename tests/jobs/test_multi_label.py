@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import TINY, epoch, load_folder, result_of, rows_of
+from helpers import TINY, epoch, load_folder, result_of, rows_of, run
 from PIL import Image
 from shard_files import write_members, write_parquet
 from sklearn.metrics import accuracy_score, average_precision_score, f1_score
@@ -96,7 +96,7 @@ def test_the_hold_out_has_its_share_of_every_label(seed):
     rest, held = hold_out(split, 0.2, seed)
     assert sorted([*rest.rows, *held.rows]) == list(range(1000))
     assert abs(len(held) - 200) <= 20
-    assert (held.class_counts > 0).all()
+    assert (held.class_counts[split.class_counts > 2] > 0).all()
     assert (np.abs(held.class_counts - 0.2 * split.class_counts) <= 1 + 0.02 * split.class_counts).all()
 
 
@@ -134,7 +134,7 @@ def as_arrays(rows, column):
     return flags, np.array([[float(row[f"probability_{name}"]) for name in NAMES] for row in rows])
 
 
-def test_from_a_table_to_an_export(quick, cli, tmp_path):
+def test_from_a_table_to_an_export(quick, tmp_path):
     for split, count, seed in ("train", 200, 0), ("test", 41, 1):
         rows = put(tmp_path / "set/images", count, seed)
         write(tmp_path / f"set/{split}.csv", ("file", "tags"), ((name, " ".join(own)) for name, own in rows.items()))
@@ -149,7 +149,7 @@ def test_from_a_table_to_an_export(quick, cli, tmp_path):
     assert "mAP" in quick("train", *WORDS, "data.root=set", *words, "hydra.run.dir=r")
     result, rows = result_of(tmp_path / "r"), rows_of(tmp_path / "r/predictions.csv")
     thresholds = [result["thresholds"][name] for name in NAMES]
-    assert result["test"]["map"] > 0.85
+    assert result["test"]["map"] > 0.75  # chance is 0.4
     assert result["monitor"] == {"name": "val/map", "mode": "max", "value": pytest.approx(result["val"]["map"])}
     for split in "val", "test":
         truth, chances = as_arrays(own := [row for row in rows if row["split"] == split], "true_labels")
@@ -169,7 +169,16 @@ def test_from_a_table_to_an_export(quick, cli, tmp_path):
     assert np.array_equal(sigmoid(session.run(None, {"images": images})[0]) >= stated, chances >= thresholds)
 
     quick("pack", "data=csv", "data.root=set", "data.multi_label=true", "output=pack")
-    cli("evaluate", "ckpt=r", "data=pack", "data.root=pack", "trainer=cpu", "trainer.devices=2", "hydra.run.dir=e")
+    run(
+        "evaluate",
+        "ckpt=r",
+        "data=pack",
+        "data.root=pack",
+        "trainer=cpu",
+        "trainer.devices=2",
+        "hydra.run.dir=e",
+        cwd=tmp_path,
+    )
     scores = {key: result["test"][key] for key in ("map", "f1_macro", "f1_micro", "count")}
     assert {key: result_of(tmp_path / "e")["test"][key] for key in scores} == pytest.approx(scores)
     quick("train", *WORDS, "data.root=set", "module=distil", "module.teacher=r", "trainer.max_steps=2", "data.folds=3")

@@ -51,6 +51,8 @@ def hold_out(
     by_class = shuffled_by_class(split, keys_of(3, seed))
     counts = np.append(split.class_counts, list(map(len, by_class[len(split.classes) :]))).astype(np.int64)
     quotas = _quotas(counts, fraction, np.maximum(counts - 1, 0))
+    if split.is_multi_label:  # the total isn't the classes' sum, so each rounds for itself
+        quotas = np.minimum(np.floor(counts * fraction + 0.5), np.maximum(counts - 1, 0))
     held, decided = np.zeros((2, len(split.labels)), bool)
     if barred is not None:
         decided[split.rows[barred]] = True
