@@ -134,6 +134,8 @@ def _webdataset(inputs: Inputs, urls: list[str]):
 def _litdata(inputs: Inputs, url: str):
     import litdata
 
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True  # it has no public switch
+
     class Photos(litdata.StreamingDataset):
         def __getitem__(self, index):
             sample = super().__getitem__(index)

@@ -147,11 +147,13 @@ def test_the_cache_keeps_its_limit_mends_itself_and_serves_other_processes(store
     ranks = [subprocess.Popen([sys.executable, "-c", script, store.url]) for _ in range(2)]
     assert [rank.wait() for rank in ranks] == [0, 0]
     assert 800_000 < store.link.sent < 1_100_000
-    store.link.latency, files = 0, Place(store.url).files()
+    store.link.latency, files = 0, Place(store.url).files
     cache_in_room([files["c"], files["d"], files["b"]], 0.001)  # b is there, and a makes way for c
-    assert [files[name].is_at_hand for name in "bcd"] == [True, False, False]
+    assert files["b"].is_at_hand and files["c"].read(0, 400_000) == contents["c"]
+    files = Place(store.url).files
     for copy in tmp_path.glob("cache/cropmill/data/*/data"):
         copy.write_bytes(bytes(400_000))
+    cache_in_room(list(files.values()), 0.001)
     assert {name: file.read(0, file.size) for name, file in files.items()} == contents
     cache_in_room([files["a"]], 0.001)
     assert cached_bytes(tmp_path) == 800_000

@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shlex
+import tarfile
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from shard_files import CLASSES, samples, write_members, write_parquet, write_sh
 
 from cropmill import UserError
 from cropmill.data.shards.parquet import ParquetShard
+from cropmill.data.shards.tar_headers import members
 from cropmill.storage.stored import LocalFile
 
 KINDS = "parquet", "webdataset"
@@ -166,24 +169,43 @@ def test_parquet_with_a_column_of_splits_and_one_of_groups(tmp_path):
 
 
 def test_tar_shards_as_people_make_them(tmp_path):
-    members = [(f"./dir.v1/{n}.JPG", data) for n, (data, _) in enumerate(TRAIN)]  # and only then the labels
-    members += [
+    contents = [(f"./dir.v1/{n}.JPG", data) for n, (data, _) in enumerate(TRAIN)]  # and only then the labels
+    contents += [
         (f"./dir.v1/{n}.json", json.dumps({"label": CLASSES[own], "box": {}}).encode())
         for n, (_, own) in enumerate(TRAIN)
     ]
-    members += [("./dir.v1/._0.JPG", b"fork"), ("README", b"text")]
-    write_members(tmp_path / "a/part.tar.gz", members)
+    contents += [("./dir.v1/._0.JPG", b"fork"), ("README", b"text")]
+    write_members(tmp_path / "a/part.tar.gz", contents)
     assert held(tmp_path / "a", kind="webdataset") == {"train": named(TRAIN)}
     with pytest.raises(UserError, match=r"Raise data\.disk_cache_gb"):
-        write_members(tmp_path / "b/part.tar.gz", members)
+        write_members(tmp_path / "b/part.tar.gz", contents)
         held(tmp_path / "b", "data.disk_cache_gb=0", kind="webdataset")
-    write_members(tmp_path / "a/part.tar.gz", members + [(f"dir.v1/{n}.mask.png", b"mask") for n in range(24)])
+    write_members(tmp_path / "a/part.tar.gz", contents + [(f"dir.v1/{n}.mask.png", b"mask") for n in range(24)])
     chosen = advice(tmp_path / "a", kind="webdataset", match="several images")
     assert held(tmp_path / "a", chosen, kind="webdataset") == {"train": named(TRAIN)}
     for lost, message in (30, "part.tar, sample dir.v1/6: the label is empty"), (6, "6: the shard holds no image"):
-        write_members(tmp_path / "c/part.tar", members[:lost] + members[lost + 1 :])
+        write_members(tmp_path / "c/part.tar", contents[:lost] + contents[lost + 1 :])
         with pytest.raises(UserError, match=message):
             held(tmp_path / "c", kind="webdataset")
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_the_members_are_those_that_tarfile_finds(form):
+    rng, stream = np.random.default_rng(form), io.BytesIO()
+    with tarfile.open(fileobj=stream, mode="w", format=form) as tar:
+        for number in range(60):
+            member = tarfile.TarInfo(f"{'é' * rng.integers(1, 60)}/{'x' * rng.integers(1, 90)}{number}.jpg")
+            member.type = [tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE][number % 4]
+            member.name, member.linkname = member.name if number else "first", "first"
+            member.size = int(rng.choice([0, 512, 700])) * member.isfile()
+            member.mtime = 1.5 if form == tarfile.PAX_FORMAT else 1
+            tar.addfile(member, io.BytesIO(rng.bytes(member.size)))
+    data = stream.getvalue()
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        expected = [(own.name, tar.extractfile(own).read()) for own in tar if own.isfile() or own.islnk()]
+    assert [(own.name, data[own.start :][: own.size]) for own in members(stream)] == expected
+    with pytest.raises(ValueError, match="damaged"):
+        list(members(io.BytesIO(b"F" + data[1:])))
 
 
 def test_a_pattern_chooses_shards(tmp_path):

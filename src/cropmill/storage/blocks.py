@@ -8,14 +8,17 @@ import io
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from cropmill.storage.stored import mapped
+
 BLOCK = 1 << 15
 MOST_AT_ONCE = 256  # blocks in one request
-PATIENCE = 5  # seconds
+PATIENCE, POLL = 5, 0.02  # seconds
 STORED = 1 << 63  # set in a checksum, and never in a time
 
 
@@ -34,6 +37,17 @@ class Blocks:
         return bool((self._read_marks(0, len(self._checked)) >= STORED).all())
 
     def read(self, start: int, stop: int) -> bytes:
+        return _read(self._data, start, stop)
+
+    @cached_property
+    def mapped(self) -> memoryview:
+        return mapped(self._data)
+
+    def has(self, start: int, stop: int) -> bool:
+        return self._checked.find(0, start // BLOCK, -(-stop // BLOCK)) < 0
+
+    def obtain(self, start: int, stop: int) -> None:
+        """This comes before reading those bytes."""
         last = -(-stop // BLOCK)
         while (first := self._checked.find(0, start // BLOCK, last)) >= 0:
             kind, end = self._claim(first, last)
@@ -42,8 +56,7 @@ class Blocks:
             elif kind == "missing":
                 self._store(first, end)
             else:
-                time.sleep(0.005)
-        return _read(self._data, start, stop)
+                time.sleep(POLL)
 
     def fill(self) -> None:
         """Fetch all that no one else has, or is fetching."""

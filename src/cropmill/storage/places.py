@@ -4,6 +4,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import islice, product
 from pathlib import Path
 
@@ -15,14 +16,26 @@ MOST_NAMED = 1_000_000  # files, by one pattern
 
 
 class Place:
+    """Nothing is contacted or listed until it is asked for, and then only once for all the splits."""
+
     def __init__(self, root: Path | str) -> None:
-        self._store = None if isinstance(root, Path) else Store(root)
-        self._path = self._store.path if self._store else Path(root).as_posix()
         self._root = root
+
+    def __str__(self) -> str:
+        return str(self._root)
+
+    @cached_property
+    def _store(self) -> Store | None:
+        return None if isinstance(self._root, Path) else Store(self._root)
+
+    @property
+    def _path(self) -> str:
+        return self._store.path if self._store else Path(self._root).as_posix()
 
     def file(self, name: str) -> StoredFile | None:
         return self._file(f"{self._path}/{name}")
 
+    @cached_property
     def files(self) -> dict[str, StoredFile]:
         """Those under a folder, a single one, or those that a name with `*` or `{000..127}` stands for."""
         fixed = re.sub(r"/?[^/]*[*{].*", "", self._path) or "."

@@ -1,6 +1,7 @@
 """Files at any URL that fsspec can read. Each is held to the version that it had when it was listed."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -8,14 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cropmill.errors import UserError
-from cropmill.storage.blocks import Blocks
+from cropmill.storage.blocks import POLL, Blocks
 from cropmill.storage.cache import cache_path, reserve
 from cropmill.storage.network import diagnosis, persistently
 from cropmill.storage.stored import ChangedError, StoredFile
 
 T = TypeVar("T")
+Bytes = bytes | memoryview
 REQUESTS = 32  # at a time, for single images
 FILLERS = 4  # threads that fetch whole files in the background
+FAST, SOON, WARMING_UP = 50e6, 3.0, 0.5  # bytes a second, and seconds
 # What the file systems call a file's version, the surest first.
 VERSION_KEYS = "ETag", "etag", "generation", "blob_id", "Content-MD5", "mtime", "LastModified", "modify", "created"
 # Every rank reads all the time, so s3fs needs more than its 10 connections.
@@ -53,6 +56,7 @@ class Store:
             raise UserError(f"cannot read {url}: {str(error).rstrip('.')}. {advice}.") from None
         self._unfilled: deque[RemoteFile] = deque()
         self._fillers = threading.Semaphore(FILLERS)
+        self._wanted, self._began, self.fetched = 0, 0.0, 0  # bytes to fill, since when, and bytes fetched since
         with suppress(OSError):
             _mark_of(url).parent.mkdir(0o700, parents=True, exist_ok=True)
             _mark_of(url).touch()
@@ -90,9 +94,19 @@ class Store:
         return str(self.system.unstrip_protocol(path))
 
     def fill(self, file: "RemoteFile") -> None:
-        self._unfilled.append(file)
-        if self._fillers.acquire(blocking=False):
-            threading.Thread(target=self._fill_all, name="cropmill-fill", daemon=True).start()
+        if self.fetched >= self._wanted:
+            self._wanted, self._began, self.fetched = 0, time.monotonic(), 0
+        self._wanted += file.size
+        for _ in range(min(file.size // (1 << 24) + 1, FILLERS)):  # several may share a large file
+            self._unfilled.append(file)
+            if self._fillers.acquire(blocking=False):
+                threading.Thread(target=self._fill_all, name="cropmill-fill", daemon=True).start()
+
+    def is_filled_soon(self) -> bool:
+        """A small request costs as much processor time as a large one, so on a fast link, waiting is quicker."""
+        elapsed = time.monotonic() - self._began
+        rate = self.fetched / max(elapsed, 1e-3)
+        return elapsed < WARMING_UP or (rate > FAST and 0 < self._wanted - self.fetched < SOON * rate)
 
     def _fill_all(self) -> None:
         with suppress(IndexError, UserError, OSError):  # whoever needs those bytes meets the fault again
@@ -109,17 +123,13 @@ class RemoteFile(StoredFile):
         self.size, self.version = info.get("size") or 0, _version(info)
         self._blocks: Blocks | None = None
         self._handles: deque[Any] = deque()  # open, and not in use by any thread
-        self._is_kept = False
 
     def cache_in(self, folder: Path) -> None:
         with suppress(OSError):
             self._blocks = Blocks(folder, self.size, self._fetch)
             self.is_at_hand = self._blocks.is_whole
-
-    def keep(self) -> None:
-        if self._blocks and not (self.is_at_hand or self._is_kept):
-            self._is_kept = True
-            self._store.fill(self)
+            if not self.is_at_hand:
+                self._store.fill(self)
 
     def fill(self) -> None:
         if blocks := self._blocks:
@@ -127,12 +137,20 @@ class RemoteFile(StoredFile):
             self.is_at_hand = True  # or about to be
 
     def read(self, start: int, stop: int) -> bytes:
-        stop = min(stop, self.size)
+        return bytes(self._through_cache(start, min(stop, self.size), Blocks.read))
+
+    def view(self, start: int, stop: int) -> memoryview:
+        return memoryview(self._through_cache(start, stop, lambda blocks, *_: blocks.mapped[start:stop]))
+
+    def _through_cache(self, start: int, stop: int, take: Callable[[Blocks, int, int], Bytes]) -> Bytes:
         if start >= stop:
             return b""
         if blocks := self._blocks:
+            while not blocks.has(start, stop) and not self.is_at_hand and self._store.is_filled_soon():
+                time.sleep(POLL)
             try:
-                return blocks.read(start, stop)
+                blocks.obtain(start, stop)
+                return take(blocks, start, stop)
             except OSError:  # the disk is full, or the cache was cleared
                 self._blocks, self.is_at_hand = None, False
         return self._fetch(start, stop)
@@ -162,11 +180,12 @@ class RemoteFile(StoredFile):
             raise ChangedError(self.name)
         if len(data) != stop - start:
             raise ConnectionResetError
+        self._store.fetched += len(data)
         return data
 
 
 def cache_in_room(files: Sequence[StoredFile], gigabytes: float | None) -> None:
-    """Give those of the files that are remote, and fit, a place in the disk cache."""
+    """Give those of the files that are remote, and fit, a place in the disk cache, and begin to fill it."""
     remote = {(file.name, file.version): file for file in files if isinstance(file, RemoteFile) and file.size}
     for key, folder in reserve({key: file.size for key, file in remote.items()}, gigabytes).items() if remote else ():
         remote[key].cache_in(folder)  # type: ignore[index]

@@ -31,9 +31,6 @@ class StoredFile(ABC):
         """For a reader that touches only some of these bytes."""
         return memoryview(self.read(start, stop))
 
-    def keep(self) -> None:  # noqa: B027 (a local file needs nothing)
-        """All of it will be read, so have it fetched in the background."""
-
     def stream(self, buffer: int = io.DEFAULT_BUFFER_SIZE, stop: int | None = None) -> BinaryIO:
         """As an open file that ends at `stop`, for a library."""
         return io.BufferedReader(_Stream(self, self.size if stop is None else stop), buffer)
@@ -83,5 +80,9 @@ class LocalFile(StoredFile):
 
     @cached_property
     def _mapped(self) -> memoryview:
-        with io.FileIO(self.name) as file:
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return mapped(self.name)
+
+
+def mapped(path: str) -> memoryview:
+    with io.FileIO(path) as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

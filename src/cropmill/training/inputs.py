@@ -47,6 +47,7 @@ from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
 from cropmill.launch.sharing import once
 from cropmill.models.build import PretrainedInput
+from cropmill.storage.places import Place
 
 PHOTO_SIZE = (224, 224)
 # With those that its source names, these settings decide what a dataset holds before it is divided.
@@ -69,7 +70,7 @@ def source_of(data: DataSettings, globs: Globs | None = None) -> Source:
             "Copy the files to a disk, or `cropmill pack` them there and upload the pack."
         )
     offered = {field.name: getattr(data, field.name) for field in fields(data) if field.name != "options"}
-    offered |= {"exif": data.exif is not False, "globs": globs}
+    offered |= {"exif": data.exif is not False, "globs": globs, "place": Place(data.root)}
 
     @cache
     def as_given(split: str) -> Split | None:

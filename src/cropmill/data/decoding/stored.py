@@ -70,19 +70,17 @@ class StoredPhotos(EncodedPhotos):
         return (file.name for file in self._files)
 
     def expect(self, indices: Array) -> None:
-        waits = self.is_remote and self._keep()
+        waits = self._may_wait
         coming = (n for n in dict.fromkeys(indices.tolist()) if not self._files[self._numbers[n]].is_at_hand)
         loading = {index: self._pool.submit(self.load, index) for index in coming} if waits else {}
         self._expected = (loading, *self._expected[: HELD - 1]) if waits else ()
 
     def readers(self, threads: int) -> int:
-        return max(threads, REQUESTS) if self._keep() else threads
+        return max(threads, REQUESTS) if self._may_wait else threads
 
-    def _keep(self) -> bool:
-        """Have the files fetched in the background. Says whether a read may still wait for the network."""
-        for file in (absent := [file for file in self._files if not file.is_at_hand]):
-            file.keep()
-        return bool(absent)
+    @property
+    def _may_wait(self) -> bool:
+        return self.is_remote and not all(file.is_at_hand for file in self._files)
 
     @cached_property
     def _pool(self) -> ThreadPoolExecutor:

@@ -29,7 +29,8 @@ class Sharded:
     def split(self, name: str, own: str, files: Sequence[StoredFile], notes: Sequence[str]) -> Split | None:
         """The rows of the split `name` in `files`, which are those of the split `own`."""
         origin = f"{self.origin} ({name})"
-        cache_in_room(files, self.disk_cache_gb)
+        if own == name:
+            cache_in_room(files, self.disk_cache_gb)
         pool = ThreadPoolExecutor(REQUESTS if files[0].is_remote else 1)
         try:
             opening = [pool.submit(self.open_shard, file) for file in files[: REQUESTS if own == name else 1]]

@@ -3,7 +3,6 @@
 import gzip
 import json
 import re
-import tarfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -16,17 +15,18 @@ from xxhash import xxh3_128
 from cropmill.data.decoding.files import Names
 from cropmill.data.labels.table import Cell, cell_of, setting
 from cropmill.data.shards.shard import Shard, distinct, parsing
+from cropmill.data.shards.tar_headers import members
 from cropmill.data.sources.listing import IMAGE_SUFFIXES, is_hidden
 from cropmill.errors import UserError
-from cropmill.files import atomically
 from cropmill.storage.cache import cache_path, trim, unpacked
-from cropmill.storage.download import MAX_EXPANSION, MAX_MEMBERS, SMALL_ENOUGH
+from cropmill.storage.download import MAX_EXPANSION, SMALL_ENOUGH
 from cropmill.storage.stored import StoredFile
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
 MEMBER = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
 LONGEST_FIELD = 1 << 16  # bytes of a member that may hold a label
 LONGEST_VALUE = 4096  # characters
+MOST_MEMBERS = 10_000_000
 INDEX_BYTES = 4 << 30
 Index = dict[str, Any]  # "keys", then by extension or field and by row: "images" (offset, length) and "fields"
 
@@ -120,48 +120,35 @@ def _cached_index(file: StoredFile, data: StoredFile) -> Index:
             if file.version:
                 return dict(json.loads(path.read_bytes()))
         index = _scanned(data)
-        with suppress(OSError, UserError):
-            with atomically(path) as temporary:
-                temporary.write_text(json.dumps(index))
+        with suppress(OSError):  # with no wait for the disk, which the download keeps busy: half of it isn't JSON
+            path.write_text(json.dumps(index))
             trim(path, INDEX_BYTES)
         return index
 
 
 def _scanned(file: StoredFile) -> Index:
     """From header to header. A remote shard is fetched meanwhile, so a fast link spares most of those steps."""
-    file.keep()
     rows: dict[str, int] = {}
     index: Index = {"images": {}, "fields": {}}
-    seen, digest, stream = set(), xxh3_128(), file.stream(4096)
-    for member in _members(file, stream):
+    seen, digest, stream = set(), xxh3_128(), file.stream(1 << 13)
+    for count, member in enumerate(members(stream)):
+        if count >= MOST_MEMBERS:
+            raise UserError(f"{file.name} has more members than the limit, {MOST_MEMBERS:,}. Split it.")
         parts = MEMBER.fullmatch(member.name.removeprefix("./"))
-        if not (member.isfile() and parts) or any(map(is_hidden, parts[0].split("/"))):
+        if not parts or any(map(is_hidden, parts[0].split("/"))):
             continue
         row, extension = rows.setdefault(parts[1], len(rows)), parts[2].lower()
         if (row, extension) in seen:
             raise UserError(f"{file.name} has two members named {member.name}. Give each sample a key of its own.")
         seen.add((row, extension))
-        digest.update(ascii((member.name, member.size, member.mtime)).encode())
+        digest.update(ascii(tuple(member)).encode())
         if f".{extension}".endswith(IMAGE_SUFFIXES):
-            index["images"].setdefault(extension, []).append((row, member.offset_data, member.size))
+            index["images"].setdefault(extension, []).append((row, member.start, member.size))
         elif member.size <= LONGEST_FIELD:
-            stream.seek(member.offset_data)
+            stream.seek(member.start)
             for name, value in _fields(extension, stream.read(member.size), f"{file.name}/{member.name}"):
                 index["fields"].setdefault(name, []).append((row, value))
     return index | {"keys": list(rows), "digest": digest.hexdigest()}
-
-
-def _members(file: StoredFile, stream: BinaryIO) -> Iterator[tarfile.TarInfo]:
-    """tarfile takes any bad header for the end, so what follows the last member must be the end's zeros."""
-    with tarfile.open(fileobj=stream, mode="r:") as tar:
-        for count, member in enumerate(iter(tar.next, None)):
-            if count >= 5 * MAX_MEMBERS:
-                raise UserError(f"{file.name} has more members than the limit, {5 * MAX_MEMBERS:,}. Split it.")
-            tar.members.clear()  # type: ignore[attr-defined]
-            yield member
-        end = file.read(tar.offset, tar.offset + (1 << 16))
-    if len(end) < tarfile.BLOCKSIZE or any(end):
-        raise tarfile.ReadError
 
 
 def _fields(extension: str, data: bytes, name: str) -> Iterator[tuple[str, object]]:

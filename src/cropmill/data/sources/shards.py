@@ -24,6 +24,7 @@ CLASS_NAMES = "classnames.txt"  # beside tar shards: line n names the class n
 def shards(
     root: Path | str,
     split: str,
+    place: Place,
     exif: bool = True,
     multi_label: bool = False,
     globs: Globs | None = None,
@@ -40,7 +41,7 @@ def shards(
     """A repository's `name` takes the place of `root`. Only the shards of the split that is read are downloaded."""
     if isinstance(root, Path) and not (name or root.exists() or set("*{") & set(str(root))):
         raise UserError(f"data.root is {root}, which doesn't exist. Set it to the shards' folder, or to one of them.")
-    files: Mapping[str, StoredFile] = Repository(name, revision, mirror) if name else Place(root).files()
+    files: Mapping[str, StoredFile] = Repository(name, revision, mirror) if name else place.files
     origin = name or str(root)
     kind: str | None = format or next(
         (own for own, ends in SUFFIXES.items() if any(path.endswith(ends) for path in files)), None
