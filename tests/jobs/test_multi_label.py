@@ -88,6 +88,21 @@ def test_the_separator_is_the_training_tables_or_is_asked_for(tmp_path):
     assert labels_in(tmp_path, "data.label_separator=|") == [["a b", "c, d"], ["c, d"], ["a b"]]
 
 
+def test_one_stray_cell_changes_no_other_rows_labels(tmp_path):
+    names = list(put(tmp_path, 4, 0))
+    write(tmp_path / "train.csv", ("file", "label"), zip(names, ["a b", "a", "b", "b a;"], strict=True))
+    with pytest.raises(UserError, match="label_separator=space"):
+        labels_in(tmp_path)
+    assert labels_in(tmp_path, "data.label_separator=space")[0] == ["a", "b"]
+    rows = [[name, "1.0E+00", "0", n % 2] for n, name in enumerate(names)]
+    write(tmp_path / "train.csv", ("file", *NAMES), rows)
+    assert labels_in(tmp_path) == [["blue"], ["blue", "red"]] * 2
+    rows[1][1] = "n/a"
+    write(tmp_path / "train.csv", ("file", *NAMES), rows)
+    with pytest.raises(UserError, match="row 3: 'blue' is 'n/a'"):
+        labels_in(tmp_path)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_hold_out_has_its_share_of_every_label(seed):
     rng = np.random.default_rng(seed)

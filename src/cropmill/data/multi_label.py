@@ -62,13 +62,16 @@ def evident_separator(split: Split) -> str | None:
     is_from_folders = isinstance(split.images, Files) and not split.tables
     has_lists = len(cells) < len(split.classes)
     marks = marks or [" "] * (any(" " in cell for cell in cells) and not (is_from_folders or has_lists))
+    if marks and marks != [" "] and _listed([cell for cell in cells if marks[0] not in cell], " "):
+        marks.append(" ")
     if _has_repeated_rows(split):
         marks = [mark for mark in marks if _listed(cells, mark)]
     if len(marks) > 1:
+        marks.sort(key=lambda mark: (mark != "|", -sum(mark in cell for cell in cells)))
         first, second = (next(cell for cell in cells if mark in cell) for mark in marks[:2])
         raise UserError(
             f"{split.origin} has labels with '{marks[0]}', as in '{first}', and with '{marks[1]}', as in '{second}'. "
-            f"Say which parts them, as in 'data.label_separator={marks[0]}'."
+            f"Say which parts them, as in 'data.label_separator={marks[0].strip() or 'space'}'."
         )
     return marks[0] if marks else None
 

@@ -1,8 +1,7 @@
 """What a table's columns say of each image: its label, and perhaps its split and its group."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -85,7 +84,7 @@ class Columns(NamedTuple):
         taken = path_place, group, *marks
         free = [n for n, title in enumerate(table.header) if n not in taken and (title or not any(table.header))]
         places = named if self.label else _label_places(table, named, free, infers)
-        for place in (path_place, group, *places) if any(table.header) else ():
+        for place in path_place, group, *places:
             _refuse_open_quotes(table, place)
         titles, notes = list(map(table.title, places)), []
         if len(places) > 1 or (isinstance(self.label, list) and self.label):
@@ -110,15 +109,25 @@ def _refuse_open_quotes(table: Table, place: int | None) -> None:
             raise UserError(f"{table.where(row)}: its cells don't line up with the others. Close each quote.")
 
 
+def _number(cell: Cell) -> float | None:
+    try:
+        return float(str(cell).replace(",", "."))
+    except ValueError:
+        return None
+
+
 def _answer(cell: Cell) -> bool | None:
-    return YES_AND_NO.get(re.sub(r"[.,]0+$", "", cell.lower())) if isinstance(cell, str) else None
+    return YES_AND_NO.get(str(cell).lower(), {0.0: False, 1.0: True, None: None}.get(_number(cell)))
+
+
+def _share(cells: Sequence[Cell], holds: Callable[[Cell], object]) -> float:
+    return sum(count for cell, count in Counter(cells).items() if holds(cell)) / max(len(cells), 1)
 
 
 def _holds_flags(cells: Sequence[Cell]) -> bool:
-    """Nearly all is yes or no, so that a stray value is reported and doesn't cost a class."""
-    counts = Counter(cells)
-    answers = sum(count for cell, count in counts.items() if _answer(cell) is not None)
-    return answers > 0 and answers + counts[""] + counts["-1"] + counts["-1.0"] >= 0.9 * len(cells)
+    """Most is yes or no, so that a stray value is reported and doesn't cost a class."""
+    is_plain = _share(cells, lambda cell: cell == "" or _answer(cell) is not None or _number(cell) == -1) > 0.5
+    return is_plain and any(_answer(cell) is not None or _number(cell) == -1 for cell in set(cells))
 
 
 def _label_places(table: Table, named: list[int], free: list[int], infers: bool) -> list[int]:
@@ -130,7 +139,7 @@ def _label_places(table: Table, named: list[int], free: list[int], infers: bool)
     if named:  # unless it is the letter Y among the classes of an alphabet
         is_a_class = named[0] in flags and sum(len(table.header[place]) == 1 for place in flags) > 2
         return flags if is_a_class else named
-    words = [n for n in free if any(not re.fullmatch(r"[-+\d.,eE]*", str(cell)) for cell in set(columns[n]))]
+    words = [place for place in free if _share(columns[place], lambda cell: cell and _number(cell) is None) > 0.5]
     has_yes = any(_answer(cell) for place in flags for cell in set(columns[place]))
     if len(flags) > 1 and has_yes and (any(table.header) or set(words) <= set(flags)):
         return flags
@@ -149,7 +158,7 @@ def _label_places(table: Table, named: list[int], free: list[int], infers: bool)
 def _flagged(table: Table, places: Sequence[int]) -> Sequence[Cell]:
     """For each row, the titles of the columns that say yes. A table may say no by 0, -1 or nothing, but by one."""
     values = {cell for place in places for cell in set(table.columns[place])}
-    no = next((own for own in ("-1", "") if own in values), None)
+    no = next((own for own in ("-1", "-1.0", "") if own in values), None)
     no = None if any(_answer(cell) is False for cell in values) else no
     answers = {cell: False if cell == no else _answer(cell) for cell in values}
     for place in places if None in answers.values() else ():
