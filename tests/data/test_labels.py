@@ -323,7 +323,7 @@ def test_a_faulty_row_of_flags_is_named(cells, message, tmp_path):
         read(tmp_path, kind="csv")
 
 
-@pytest.mark.parametrize("classes", ["wxyz", ("bus", "car", "train")])
+@pytest.mark.parametrize("classes", ["wxyz", ("bird", "target", "tree"), ("bus", "car", "train")])
 def test_a_class_among_flags_may_have_the_name_of_a_column(classes, tmp_path):
     rows = [(name, *(int(label == own) for own in classes)) for name, label in put(tmp_path, list(classes) * 2)]
     write(tmp_path / "train.csv", ("file", *classes), *rows)
@@ -366,6 +366,8 @@ def mask_of(path, name):
         ("{label}", "{stem}.bmp", "*.bmp"),
         ("{label}", "{stem}_mask.png", "*_mask.*"),
         ("{label}", "{stem}-GT.png", "*-GT.*"),
+        ("{label}", "mask_{stem}.png", "mask_*.*"),
+        ("{label}", "{stem}-d01.bmp", "*-d*"),
         ("{label}/images", "../masks/{stem}.png", "masks/*"),
         ("images/{label}", "../../masks/{label}/{stem}.png", "masks/*"),
     ],
@@ -428,3 +430,44 @@ def test_predict_finds_a_lists_images_where_training_would(quick, tmp_path):
     assert "one of this command's inputs" in quick(
         "predict", "ckpt=.r", "input=cars_test", "output=train.csv", "overwrite=true", status=1
     )
+
+
+def test_one_table_whose_paths_name_the_splits(tmp_path):
+    rows = [(f"{own}/{name}", label) for own in ("train", "test") for name, label in put(tmp_path / own)]
+    write(tmp_path / "labels.csv", ("file", "label"), *rows)
+    assert counts(tmp_path, kind="csv") == counts(tmp_path) == {"train": 6, "test": 6}
+    assert counts(tmp_path, "data.split_column=false", kind="csv") == {"train": 12}
+
+
+def test_a_list_beside_the_masks_means_the_images_next_door(tmp_path):
+    rows = put(tmp_path / "images")
+    for name, _ in rows:
+        mask_of(tmp_path / "annotations/trimaps" / name, name)
+    (table := tmp_path / "annotations/trainval.txt").write_text(lines(rows, " ").replace(".png", ""))
+    assert {path.parent.name for path, _ in read(table, kind="csv")["train"]} == {"images"}
+
+
+def test_numbered_paths_are_labelled_by_their_folders_at_any_depth(tmp_path):
+    rows = [(label, name) for label in LABELS for name, _ in put(tmp_path / "data/x" / label, [label] * 3, named=False)]
+    (tmp_path / "images.txt").write_text(lines(((n, "/".join(row)) for n, row in enumerate(rows, 1)), " "))
+    assert [(path.parent.name, label) for path, label in read(tmp_path, kind="csv")["train"]] == [
+        (own, own) for own, _ in rows
+    ]
+    (tmp_path / "data/x/dog/1.png").unlink()
+    with pytest.raises(UserError, match="row 5: there is no file"):
+        read(tmp_path, kind="csv")
+
+
+def test_folders_that_only_store_are_no_classes_and_codes_need_naming(tmp_path):
+    rows = [row for part in ("images_001", "images_002") for row in put(tmp_path / part)]
+    marked = ((n, *row, n // 4) for n, row in enumerate(rows))
+    write(tmp_path / "entries.csv", ("img_id", "img_filename", "diagnosis", "split"), *marked)
+    assert followed(tmp_path, "folder") == ({"train": 4, "val": 4, "test": 4}, ["data.split_column=split"])
+
+
+def test_class_folders_beside_a_list_of_test_images(tmp_path):
+    for name in "train", "test":
+        write(tmp_path / f"{name}.csv", *((f"{own}/{put(tmp_path / own, [own])[0][0]}", own) for own in LABELS))
+    with pytest.raises(UserError, match=r"test\.csv lists images as test.*data=csv"):
+        counts(tmp_path)
+    assert counts(tmp_path, kind="csv") == {"train": 2, "test": 2}

@@ -208,3 +208,11 @@ def test_faults_of_the_store_get_one_line(store, monkeypatch):
     with pytest.raises(UserError, match="there is no connection"):
         load_folder("http://127.0.0.1:9/a.parquet", kind="parquet")
     assert time.perf_counter() - started < 10
+
+
+def test_a_run_goes_on_when_its_whole_hold_out_turns_out_to_be_copies(store, quick, tmp_path):
+    write_shards("webdataset", tmp_path / "set", {"train": TRAIN[::4] * 8, "test": TEST})
+    store.upload(tmp_path / "set")
+    words = "data=webdataset", f"data.root={store.url}", *TINY, "model.pretrained=false", "trainer.max_epochs=2"
+    assert "left 5 image(s) out of val" in quick("train", *words, "optim.ema=0.5", "hydra.run.dir=r")
+    assert (result_of(tmp_path / "r")["val"], result_of(tmp_path / "r")["test"]["count"]) == (None, 6)

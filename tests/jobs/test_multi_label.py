@@ -59,6 +59,11 @@ def test_flags_repeated_rows_and_shards_give_the_same_labels(tmp_path):
     assert labels_in(tmp_path, "data.label_column=[blue,red]") == [[n for n in own if n != "green"] for own in expected]
     write(tmp_path / "train.csv", ("file", "label"), ((name, f"so {label}") for name in rows for label in rows[name]))
     assert labels_in(tmp_path) == [[f"so {label}" for label in own] for own in expected]
+    denied = ((name, label, int(label in own)) for name, own in rows.items() for label in NAMES)
+    write(tmp_path / "train.csv", ("file", "label", "Confidence"), denied)
+    assert labels_in(tmp_path) == expected
+    write(tmp_path / "train.csv", (), ((f"gs://bucket/{name}", *own) for name, own in rows.items()))
+    assert labels_in(tmp_path) == expected
 
     files = [((tmp_path / name).read_bytes(), None) for name in rows]
     features = {"labels": {"_type": "List", "feature": {"_type": "ClassLabel", "names": NAMES}}}

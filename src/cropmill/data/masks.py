@@ -17,9 +17,12 @@ from cropmill.data.sources.listing import MASK_WORDS
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 
-IN_NAME = re.compile(rf"([-_. ](?:{MASK_WORDS}))([-_ ]?\d+)?$|^((?:{MASK_WORDS})[-_. ])", re.IGNORECASE)
+LAST_WORD = re.compile(r"[-_. ][^\W\d_]+([-_ ]?\d+)?$")
+FIRST_WORD = re.compile(r"[^\W\d_]+[-_. ]")
+IMAGE_WORD = re.compile(r"(?i)^(image|img|photo)[-_. ]|[-_. ](image|img|photo|sat|rgb)$")
+PROOF = re.compile(r"(?i)[-_. ]?(masks?|segs?|segmentations?)[-_. \d]*")
 AS_FOLDER = re.compile(rf"(?:^|(?<=/))((?:[^/]*[-_ ])?(?:{MASK_WORDS}))(?=/)", re.IGNORECASE)
-LOOKED_AT = 12  # pairs of each kind
+KINDS, LOOKED_AT = 8, 12  # the commonest kinds of pair, and the pairs of each
 FLAT = 0.8  # the share of a mask's pixels that its commonest values have, at least
 COMMONEST = 8
 
@@ -37,7 +40,7 @@ def refuse_masks(split: Split, globs: Globs) -> None:
     for pair in _pairs(files, split.rows.tolist()):
         kinds[pair[2]].append(pair)
     found = []
-    for pairs in kinds.values():
+    for pairs in sorted(kinds.values(), key=lambda own: (not own[0][3], -len(own)))[:KINDS]:
         tried = pairs[:: max(len(pairs) // LOOKED_AT, 1)]
         masks = [
             pair
@@ -55,27 +58,30 @@ def refuse_masks(split: Split, globs: Globs) -> None:
 
 
 def _pairs(files: Files, rows: list[int]) -> Iterator[Pair]:
-    """x.jpg with x_mask.png, with x.png, or with masks/x.png."""
-    by_stem, by_name, named = defaultdict(list), {}, []
+    """x.jpg with x.png, with masks/x.png, or with its name and one more word, as in x_mask.png."""
+    by_stem, by_name, in_place, named = defaultdict(list), dict[str, int](), dict[tuple[str, str], int](), []
     for row in rows:
         stem, _, suffix = files.relative_name(row).rpartition(".")
         folder, _, name = stem.rpartition("/")
         by_stem[stem].append((row, suffix))
-        in_folder, in_name = AS_FOLDER.search(stem), IN_NAME.search(name)
-        if in_folder or in_name:
-            named.append((row, folder, name, in_folder, in_name))
-        if not in_folder:
-            by_name[name] = row
+        in_folder = found[1] if (found := AS_FOLDER.search(stem)) else None
+        named.append((row, folder, name, in_folder))
+        for key in () if in_folder else (name, IMAGE_WORD.sub("", name)):
+            by_name[key] = in_place[folder, key] = row
     for alike in by_stem.values():
         for (row, _), (other, suffix) in islice(permutations(alike, 2), 6):
             yield row, other, f"*.{suffix}", False
-    for row, folder, name, in_folder, in_name in named:
-        bare = IN_NAME.sub("", name)
-        if in_folder and bare in by_name:
-            yield by_name[bare], row, f"{in_folder[1]}/*", False
-        elif in_name and (beside := by_stem.get(f"{folder}/{bare}".lstrip("/"))):
-            glob = f"*{in_name[1]}{'*' if in_name[2] else '.*'}" if in_name[1] else f"{in_name[3]}*.*"
-            yield beside[0][0], row, glob, "mask" in in_name[0].lower() or "seg" in in_name[0].lower()
+    for row, folder, name, in_folder in named:
+        words = [word for word in (LAST_WORD.search(name), FIRST_WORD.match(name)) if word]
+        bares = [name[: word.start()] + name[word.end() :] for word in words]
+        if in_folder:
+            yield from [(by_name[own], row, f"{in_folder}/*", False) for own in (name, *bares) if own in by_name][:1]
+            continue
+        for word, bare in zip(words, bares, strict=True):
+            if (partner := in_place.get((folder, bare), by_name.get(bare, row))) != row:
+                text = word[0].rstrip("-_ 0123456789")
+                glob = f"*{text}{'.*' if text == word[0] else '*'}" if word.start() else f"{word[0]}*.*"
+                yield partner, row, glob, (folder, bare) in in_place and bool(PROOF.fullmatch(word[0]))
 
 
 def _flatness(files: Files, row: int) -> float:

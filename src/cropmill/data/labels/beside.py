@@ -8,10 +8,17 @@ from pathlib import Path
 from cropmill.data.globs import Globs
 from cropmill.data.labels.columns import LABEL_KEY, Columns
 from cropmill.data.labels.finder import Finder, Tree
-from cropmill.data.labels.label_files import is_meant, is_of_predictions, open_table, several_tables, text_files_in
+from cropmill.data.labels.label_files import (
+    is_list,
+    is_meant,
+    is_of_predictions,
+    open_table,
+    several_tables,
+    text_files_in,
+)
 from cropmill.data.labels.rows import Row, is_unlabelled, refuse_gaps, rows_of, split_of, with_files
 from cropmill.data.labels.table import MissingColumnError, Table, setting
-from cropmill.data.sources.listing import subfolders
+from cropmill.data.sources.listing import has_class_folders, subfolders
 from cropmill.data.sources.split_names import split_in
 from cropmill.data.split import Split, class_name
 from cropmill.errors import UserError, some
@@ -60,20 +67,20 @@ class LabelledFolder:
     ) -> "LabelledFolder | None":
         """The table that labels a split's images, unless their folders do. Where both could, the user chooses."""
         place = places[split]
-        is_sorted, images, found = len(subfolders(place)) > 1, _Images(root, place, globs), list[LabelledFolder]()
+        is_sorted, images = has_class_folders(place), _Images(root, place, globs)
         paths = _candidates(root, place, split, given, is_sorted)
+        lists = [] if is_sorted or len(paths) < 2 else [path for path in paths if is_list(path, columns, images.tree)]
+        if len(rivals := [path for path in lists if _rank(path, place) == _rank(lists[0], place)]) > 1:
+            raise several_tables(place, rivals)
         for path in paths:
-            if found and _rank(path, place) != _rank(found[0].path, place):
-                break
             if not (own := cls._read(path, images, split, columns, is_sorted, bool(given))):
                 continue
             if path.parent != place:  # it may list the other splits' images too
                 own._keep_own(split, _Images(root, places["train"], globs) if "train" in places else None)
             says_more = bool(columns.group) or (place == root and any(row.split for row in own.rows))
-            found += [own] * own._decides(bool(given), is_sorted, says_more)
-        if len(found) > 1 and not is_sorted:
-            raise several_tables(place, [own.path for own in found])
-        return found[0] if found else None
+            if own._decides(bool(given), is_sorted, says_more):
+                return own
+        return None
 
     @classmethod
     def _read(

@@ -1,7 +1,9 @@
 """What a table's columns say of each image: its label, and perhaps its split and its group."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -25,6 +27,9 @@ LABEL_NAMES = (
     ("cls", "tags", "classes", "categories", "choice", "diagnosis"),
 )
 SPLIT_COLUMNS = ("split", "datasplit", "partition")  # other columns are known by their values
+VERDICT_NAMES = ("confidence", "present", "is_present", "positive")
+LABEL_HINTS = re.compile(r"label|class|categor|diagnos|\bdx\b|species|finding", re.IGNORECASE)
+SPLIT_CODES = {"0": "train", "1": "val", "2": "test"}  # in a column that the user has named
 YES_AND_NO = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 LABEL_KEY = "data.label_column"
 LabelColumn = str | list[str] | None
@@ -83,7 +88,19 @@ class Columns(NamedTuple):
         marks = _splits(table, self.split_places(table, [path_place, group, *named]), is_named=bool(self.split))
         taken = path_place, group, *marks
         free = [n for n, title in enumerate(table.header) if n not in taken and (title or not any(table.header))]
-        places = named if self.label else _label_places(table, named, free, infers)
+        free = [
+            place
+            for place in free
+            if not (plain(table.header[place]) in SPLIT_COLUMNS or _counts_rows(table, place, path_place))
+        ]
+        places = named if self.label else _label_places(table, named, free, infers) if free or named else []
+        splits, groups = (
+            next(iter(marks.values()), None),
+            None if group is None else list(map(str, table.columns[group])),
+        )
+        if not places:
+            note = "the list has no labels, so each image's is its folder's name"
+            return Labels(_folder_names(table, path_place, infers), splits, groups, [note], "")
         for place in path_place, group, *places:
             _refuse_open_quotes(table, place)
         titles, notes = list(map(table.title, places)), []
@@ -91,16 +108,41 @@ class Columns(NamedTuple):
             labels = _flagged(table, places)
             notes += [] if self.label else [f"the classes are the columns of 0 and 1: {some(titles, 30)}"]
         else:
-            labels = _unless_vectors(table.columns[places[0]])
+            labels = _without_denied(table, _unless_vectors(table.columns[places[0]]), path_place)
             notes += [] if named or len(free) == 1 else [f"the labels are those of column {titles[0]}"]
-        groups = None if group is None else list(map(str, table.columns[group]))
-        return Labels(labels, next(iter(marks.values()), None), groups, notes, titles[0])
+        return Labels(labels, splits, groups, notes, titles[0])
 
 
 def _place(table: Table, key: str, name: str) -> int:
     place = table.place(Column(key, (), name))
     assert place is not None
     return place
+
+
+def _counts_rows(table: Table, place: int, path_place: int | None) -> bool:
+    """Whether an untitled column before the paths only numbers them."""
+    if any(table.header) or path_place is None or place > path_place:
+        return False
+    numbers = [_number(row[place]) for row in table.firsts]
+    return len(numbers) > 3 and any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
+
+
+def _folder_names(table: Table, path_place: int | None, infers: bool) -> list[str]:
+    """A list of nothing but paths is labelled by their folders."""
+    paths = () if path_place is None or any(table.header) or not infers else table.columns[path_place]
+    folders = [PurePosixPath(str(path).replace("\\", "/")).parent.name for path in paths]
+    if len(set(folders)) < 2 or not all(folders) or all(map(split_called, folders)):
+        raise MissingColumnError(f"{table.origin} has no column of labels: it has {table.shown()}. Add one.", LABEL_KEY)
+    return folders
+
+
+def _without_denied(table: Table, labels: Sequence[Cell], path_place: int | None) -> Sequence[Cell]:
+    """With a row for each image and class, a column of 0 and 1 may say whether the image has it."""
+    for place in Column("", [VERDICT_NAMES]).matches(table.header)[:1] if path_place is not None else ():
+        answers = list(map(_answer, table.columns[place]))
+        if None not in answers and len(set(table.columns[path_place or 0])) < len(answers):
+            return [label if answer else "" for label, answer in zip(labels, answers, strict=True)]
+    return labels
 
 
 def _refuse_open_quotes(table: Table, place: int | None) -> None:
@@ -132,24 +174,35 @@ def _holds_flags(cells: Sequence[Cell]) -> bool:
 
 def _label_places(table: Table, named: list[int], free: list[int], infers: bool) -> list[int]:
     """One column, or several of 0 and 1."""
-    if named and (plain(table.header[named[0]]) in map(plain, LABEL_NAMES[0]) or len(free) < 3):
+    if named and (len(free) < 3 or not _holds_flags([row[named[0]] for row in table.firsts])):
         return named
     columns = table.columns
     flags = [place for place in free if _holds_flags(columns[place])]
-    if named:  # unless it is the letter Y among the classes of an alphabet
-        is_a_class = named[0] in flags and sum(len(table.header[place]) == 1 for place in flags) > 2
-        return flags if is_a_class else named
+    if named:  # unless it is one class among others, such as a target or the letter Y
+        rows = zip(*(columns[place] for place in flags), strict=True)
+        is_one_hot = len(flags) > 2 and all(sum(bool(_answer(cell)) for cell in row) == 1 for row in rows)
+        return flags if is_one_hot or sum(len(table.header[place]) == 1 for place in flags) > 2 else named
     words = [place for place in free if _share(columns[place], lambda cell: cell and _number(cell) is None) > 0.5]
     has_yes = any(_answer(cell) for place in flags for cell in set(columns[place]))
-    if len(flags) > 1 and has_yes and (any(table.header) or set(words) <= set(flags)):
+    hinted = [place for place in words if place not in flags and LABEL_HINTS.search(table.header[place])]
+    if len(flags) > 1 and has_yes and not hinted and (any(table.header) or set(words) <= set(flags)):
         return flags
     distinct = {place: len(set(columns[place])) for place in free}
     repeat = [place for place in free if distinct[place] <= max(len(columns[place]) / 2, 10)]
     for own in [repeat if len(free) == 1 else []] if any(table.header) else [free, words]:
         if len(own) == 1 and infers:
             return own
-    likeliest = sorted(free, key=lambda n: (n not in repeat or distinct[n] < 2, n not in words, distinct[n]))
-    advice = f"Choose it, as in {setting(LABEL_KEY, table.title(likeliest[0]))}" if free else "Add one"
+    likeliest = sorted(
+        free,
+        key=lambda n: (
+            n not in repeat or distinct[n] < 2,
+            n not in hinted,
+            n not in words,
+            distinct[n] * any(table.header),
+        ),
+    )
+    advice = f"Choose it, as in {setting(LABEL_KEY, table.title(likeliest[0]))}"
+    advice += f", or list those of 0 and 1, as in '{LABEL_KEY}=[a,b]'" * (len(flags) > 1)
     raise MissingColumnError(
         f"{table.origin} has no column named 'label' or the like: it has {table.shown()}. {advice}.", LABEL_KEY
     )
@@ -165,8 +218,8 @@ def _flagged(table: Table, places: Sequence[int]) -> Sequence[Cell]:
         for row, cell in enumerate(table.columns[place]):
             if answers[cell] is None:
                 raise UserError(
-                    f"{table.where(row)}: '{table.title(place)}' is '{cell}', and not 0 or 1. Correct it or, if that "
-                    f"column is no class, list those that are, as in '{LABEL_KEY}=[a,b]'."
+                    f"{table.where(row)}: '{table.title(place)}' is '{cell}', and not 0 or 1. Make each such "
+                    f"cell 0 or 1, or leave the column out by listing the others, as in '{LABEL_KEY}=[a,b]'."
                 )
     flags = np.stack([np.fromiter(map(answers.__getitem__, table.columns[place]), bool) for place in places], 1)
     titles = np.array(list(map(table.title, places)), object)
@@ -201,6 +254,8 @@ def _splits(table: Table, places: Sequence[int], is_named: bool) -> dict[int, li
     for place in places:
         title, values = table.header[place], table.columns[place]
         meanings = {value: _mark(title, value) for value in set(values)}
+        if is_named and not any(meanings.values()):
+            meanings = {value: SPLIT_CODES.get(str(value)) for value in meanings}
         splits = set(meanings.values()) - {None}
         names_splits = len(splits) > 1 or (
             splits - {"train"} and not any(v for v, mark in meanings.items() if not mark)
@@ -216,9 +271,10 @@ def _splits(table: Table, places: Sequence[int], is_named: bool) -> dict[int, li
         )
     for place, marks in found.items():
         if "" in marks:
-            row = marks.index("")
+            row, is_coded = marks.index(""), set(table.columns[place]) <= set(SPLIT_CODES)
+            coded = f"If 0, 1 and 2 mean those, set {setting('data.split_column', table.title(place))}. " * is_coded
             raise UserError(
                 f"{table.where(row)}: '{table.title(place)}' is '{table.columns[place][row]}', and not train, val or "
-                "test. Correct it or, if that column doesn't name splits, set data.split_column=false."
+                f"test. {coded}Correct it or, if that column doesn't name splits, set data.split_column=false."
             )
     return found

@@ -11,12 +11,13 @@ from urllib.parse import unquote
 
 from cropmill.data.globs import Globs
 from cropmill.data.labels.table import setting
-from cropmill.data.sources.listing import IMAGE_SUFFIXES, Walk, subfolders
+from cropmill.data.sources.listing import IMAGE_SUFFIXES, MASK_WORDS, Walk, subfolders
 from cropmill.data.sources.split_names import SPLIT_NAMES, split_in
 from cropmill.data.split import composed
 from cropmill.errors import UserError
 
 ImageFolder = str | Mapping[str, str] | None
+IN_MASK_FOLDER = re.compile(f"(?i)(^|/)({MASK_WORDS})/")
 TRIED = 20  # of a table's rows, to see where its images are
 
 
@@ -76,6 +77,12 @@ class Tree:
         return Walk().images_under(self.root)
 
     @cached_property
+    def folder_names(self) -> set[str]:
+        return {
+            _key(name) for folder in {path.rpartition("/")[0] for path in self.images} for name in folder.split("/")
+        }
+
+    @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in self.images:
@@ -125,7 +132,11 @@ class Finder:
             path = self._tree.follow(base, name)
             if path is not None and not (self._tree.root / path).is_dir():
                 return path
-        named = self._tree.named(name) if self._anywhere else []
+        folders, _, last = _key(f"/{name.lstrip('/')}").rpartition("/")
+        named = self._tree.named(last) if self._anywhere else []
+        named = [path for path in named if _key(f"/{path}").rpartition("/")[0].endswith(folders)]
+        if self._anywhere != "*" and not folders:
+            named = [path for path in named if not (IN_MASK_FOLDER.search(path) and path.lower().endswith(".png"))]
         own = [
             path
             for path in named
@@ -140,14 +151,19 @@ class Finder:
             name = address if address.lower().endswith(IMAGE_SUFFIXES) else f"{address}/{query.rpartition('=')[2]}"
         parts = [part for part in name.split("/") if part not in ("", ".", "..")]
         for first in range(1, len(parts)):
-            if not any(self._tree.follow(base, parts[first - 1]) for base in ("", *self._bases)):
+            dropped = parts[first - 1]
+            is_here = self._anywhere and _key(dropped) in self._tree.folder_names
+            is_here = is_here or any(self._tree.follow(base, dropped) for base in ("", *self._bases))
+            if not is_here or dropped == parts[first]:
                 yield from dict.fromkeys([ending := "/".join(parts[first:]), unquote(ending)])
 
 
 def finder_for(tree: Tree, split: str, given: ImageFolder, names: Sequence[str]) -> Finder:
     """For a table in the tree's root that lists these `names` of a split's images."""
     folders = _folders(tree, split, given, names)
-    return Finder(tree, folders, None if given or Finder(tree, folders).finds_any(names) else split)
+    usual = Finder(tree, folders)
+    others = () if given else (Finder(tree, folders, split), Finder(tree, ["../images", ".."]))
+    return next((finder for finder in (usual, *others) if finder.finds_any(names)), usual)
 
 
 def _folders(tree: Tree, split: str, given: ImageFolder, names: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from cropmill.data.labels.columns import Columns
@@ -54,15 +55,18 @@ def split_tables(root: Path, given: str | None, columns: Columns, tree: Tree) ->
     return tables
 
 
+def unused_tables(folder: Path, used: Collection[Path]) -> list[Path]:
+    """Those that are named for val or test."""
+    return [path for path in text_files_in(folder) if split_in(path.stem) in ("val", "test") and path not in used]
+
+
 def _family(folder: Path, given: str | None, columns: Columns, tree: Tree) -> dict[str, Path]:
     """Tables belong together if their names differ only in the split, as train_list.txt and val_list.txt do."""
     families, chosen = defaultdict(list), folder / (given or "train.csv")
-    for path in dict.fromkeys([*text_files_in(folder), *[chosen] * bool(given)]):
+    for path in dict.fromkeys([*text_files_in(chosen.parent), *[chosen] * bool(given)]):
         families[_pattern(path)].append(path)
     if _pattern(chosen) not in families:
-        families = {
-            key: paths for key, paths in families.items() if any(_is_list(p, columns, tree) for p in paths)
-        } or (
+        families = {key: paths for key, paths in families.items() if any(is_list(p, columns, tree) for p in paths)} or (
             families if len(families) == 1 else {}  # type: ignore[assignment]
         )
         ranks = {key: max((split_in(p.stem) == "train", is_meant(p)) for p in paths) for key, paths in families.items()}
@@ -106,7 +110,7 @@ def _by_split(paths: list[Path], given: Path | None) -> dict[str, Path]:
     return {split: found[split] for split in ("train", "val", "test") if split in found}
 
 
-def _is_list(path: Path, columns: Columns, tree: Tree) -> bool:
+def is_list(path: Path, columns: Columns, tree: Tree) -> bool:
     """Whether it names images, with something beside each."""
     try:
         table, place = open_table(path, Columns(columns.path), tree)

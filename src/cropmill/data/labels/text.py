@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cropmill.data.labels.table import Column, MissingColumnError, Table, cell_of, setting
+from cropmill.data.labels.table import Cell, Column, MissingColumnError, Table, cell_of, setting
 from cropmill.data.sources.listing import IMAGE_SUFFIXES
 from cropmill.data.sources.split_names import split_called
 from cropmill.errors import UserError
@@ -59,6 +59,13 @@ def read_table(path: Path, wanted: Sequence[Column], is_image: IsImage = has_ima
         with _parsing(path):
             table = _from_text(path, text, _layout(text[: 1 << 20], wanted, is_image))
     place = table.place(wanted[0])
+    if (
+        place is not None
+        and not wanted[0].given
+        and any(has_image_suffix(str(cell)) for row in table.firsts[:1] for cell in row)
+    ):
+        names = [str(row[place]) for row in table.firsts]  # an id beside a column of file names may be only a number
+        place = place if any(map(has_image_suffix, names)) or any(map(is_image, names)) else None
     return table, _place_of_images(table, wanted[0], is_image) if place is None else place
 
 
@@ -139,7 +146,11 @@ def _by_images(separator: str, rows: list[list[str]], is_image: IsImage | None) 
         cells = rows[number]
         if not any(cells):
             continue
-        if len(cells) != width or not all(cells[1:]):  # pandas leaves the first title out
+        cells = cells[:width] if not any(cells[width:]) else cells
+        cells = ["", *cells] if len(cells) == width - 1 > 2 else cells  # R writes no title for the rows' names
+        if len(cells) != width or any(
+            own and not title for title, own in zip(cells[1:], rows[first][1:], strict=True)
+        ):  # pandas leaves the first title out
             break
         is_numbered = [cell for cell in cells if cell] == list(map(str, range(sum(map(bool, cells)))))
         others = (cell for cell, is_path in zip(cells, paths, strict=True) if cell and not is_path)
@@ -162,10 +173,17 @@ def _from_text(path: Path, text: str, layout: Layout) -> Table:
 
     if separator == " " and not any(header):
         header = [""] * _usual_width([cells for _, cells in numbered()])
+    listed_from = (
+        None if any(header) or separator == " " else _start_of_lists([own for _, own in islice(numbered(), 5000)])
+    )
+    header = header if listed_from is None else [""] * (listed_from + 1)
     width = len(header)
 
-    def rows() -> Iterator[list[str]]:
+    def rows() -> Iterator[Sequence[Cell]]:
         for number, cells in numbered():
+            if listed_from is not None:
+                yield [*(cells + header)[:listed_from], tuple(filter(None, cells[listed_from:]))]
+                continue
             if separator == " " and width == 2 < len(cells) and not split_called(cells[-1]):
                 cells = [cells[0], " ".join(cells[1:])]
             if any(cells[width:]) or (separator == " " and len(cells) < width > 2):
@@ -176,6 +194,15 @@ def _from_text(path: Path, text: str, layout: Layout) -> Table:
             yield cells if len(cells) == width else (cells + [""] * width)[:width]
 
     return Table(str(path), header, rows, partial(_where, path, "row", numbered))
+
+
+def _start_of_lists(rows: Sequence[Sequence[str]]) -> int | None:
+    """The place after the path, if the words of later cells are also found there: a cell for each label."""
+    start = next((n for n, cell in enumerate(rows[0] if rows else (), 1) if has_image_suffix(cell)), 0)
+    firsts = {cells[start] for cells in rows if len(cells) > start}
+    later = [cell for cells in rows for cell in cells[start + 1 :] if cell]
+    known = sum(cell in firsts and not NUMBER.fullmatch(cell) for cell in later)
+    return start if start and known > len(later) / 2 else None
 
 
 def _usual_width(rows: Sequence[Sequence[str]]) -> int:

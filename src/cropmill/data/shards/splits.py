@@ -88,7 +88,7 @@ class Sharded:
         rows = [row for row in rows_of(["image"] * len(photos), labels) if (row.split or own) == name]
         if name != own and not rows:
             return None
-        if name == "test" and (is_unlabelled(rows) or {row.label for row in rows} == {"-1"}):
+        if name == "test" and is_unlabelled(rows):
             return _unlabelled(table.origin)
         refuse_gaps(table, rows, self.multi_label)
         found, classes = encoded(rows, first.classes(labels.title))

@@ -1,15 +1,16 @@
 """A table with a row for each image, or one such table for each split."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
 from cropmill.data.globs import Globs
 from cropmill.data.labels.columns import LABEL_KEY, Columns, LabelColumn, SplitColumn
 from cropmill.data.labels.finder import Tree, finder_for
-from cropmill.data.labels.label_files import open_table, split_tables
+from cropmill.data.labels.label_files import open_table, split_tables, unused_tables
 from cropmill.data.labels.rows import Row, is_unlabelled, refuse_gaps, rows_of, split_of, with_files
 from cropmill.data.labels.table import MissingColumnError, Table
-from cropmill.data.sources.split_names import split_in
+from cropmill.data.sources.split_names import split_called, split_in
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 
@@ -43,7 +44,9 @@ def csv(
         home = tree if path.parent == tree.root or label_file else Tree(path.parent, globs)
         table, place = open_table(path, columns, home)
         trains_header = trains_header or table.header
-        rows = _rows(table, place, columns, own, split, notes, infers=own != "test" or table.header == trains_header)
+        marks = None if split_in(path.stem) or split_column is not None else _splits_by_folder(table, place)
+        infers = own != "test" or table.header == trains_header
+        rows = _rows(table, place, columns, own, split, notes, infers, marks)
         if rows is None or (split == "test" and is_unlabelled(rows)):
             notes.append(f"{path} has no labels for the test split, so that isn't scored")
         elif rows:
@@ -57,6 +60,9 @@ def csv(
             used.append(path)
     if split in tables and split != "train" and not (files or notes):
         notes.append(f"{tables[split]} has no rows of the {split} split")
+    if split == "train" and "train" in tables and not root.is_file():
+        for path in unused_tables(tables["train"].parent, list(tables.values()))[:3]:
+            notes.append(f"{path} isn't used. For it to be a split, name it like {tables['train'].name}")
     if not (files or notes or split in tables):
         return None
     origin = str(tables[split]) if split in tables else f"{next(iter(used or tables.values()))} ({split})"
@@ -67,20 +73,40 @@ def _folder_of(root: Path) -> Path:
     return root.parent if root.is_file() else root
 
 
+def _splits_by_folder(table: Table, place: int) -> list[str] | None:
+    """Where one table lists both train/1.jpg and test/1.jpg."""
+
+    def split_of_path(path: object) -> str:
+        return next(filter(None, map(split_called, re.split(r"[/\\]", str(path))[-2::-1])), "")
+
+    if not all(split_of_path(row[place]) for row in table.firsts):
+        return None
+    marks = list(map(split_of_path, table.columns[place]))
+    return marks if all(marks) and len(set(marks)) > 1 else None
+
+
 def _rows(
-    table: Table, place: int, columns: Columns, own: str, split: str, notes: list[str], infers: bool
+    table: Table,
+    place: int,
+    columns: Columns,
+    own: str,
+    split: str,
+    notes: list[str],
+    infers: bool,
+    marks: list[str] | None,
 ) -> list[Row] | None:
     """Those of `split`. A row is in its table's `own` split, unless it says otherwise. None if there are no labels."""
     try:
-        if own != split and not columns.split_places(table, [place]):
+        if own != split and not marks and not columns.split_places(table, [place]):
             return []
         labels = columns.read(table, place, infers)
     except MissingColumnError as error:
         if error.key == "data.split_column" and own != "train":
-            return _rows(table, place, columns._replace(split=False), own, split, notes, infers)
+            return _rows(table, place, columns._replace(split=False), own, split, notes, infers, marks)
         if own == "test" and error.key == LABEL_KEY:
             return None if split == "test" else []
         raise
+    labels = labels._replace(splits=labels.splits or marks)
     rows = [row for row in rows_of(table.columns[place], labels) if (row.split or own) == split]
     notes += labels.notes if rows else ()
     return rows

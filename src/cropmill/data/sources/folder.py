@@ -1,5 +1,6 @@
 """A folder for each class, with or without train/, val/ and test/ above them; or a label file beside the images."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -7,10 +8,11 @@ from typing import Literal
 from cropmill.data.globs import Globs
 from cropmill.data.labels.beside import LabelledFolder
 from cropmill.data.labels.columns import Columns, LabelColumn, SplitColumn
-from cropmill.data.labels.label_files import text_files_in
+from cropmill.data.labels.finder import Tree
+from cropmill.data.labels.label_files import is_list, text_files_in, unused_tables
 from cropmill.data.sources.csv import csv
 from cropmill.data.sources.layout import classes_hold_splits, split_folders_in
-from cropmill.data.sources.listing import class_folders, subfolders
+from cropmill.data.sources.listing import class_folders, has_class_folders, subfolders
 from cropmill.data.sources.split_names import split_called, split_in
 from cropmill.data.split import Split
 from cropmill.errors import UserError
@@ -38,7 +40,7 @@ def folder(
         raise UserError(
             f"data.{named[0]}_column names a column of the label file, but data.label_file is false. {remedy}."
         )
-    if label_file is not False and split_folders is None and _is_for_csv(root):
+    if label_file is not False and split_folders is None and _is_for_csv(root, label_file):
         return csv(root, split, on_error, multi_label, globs, label_file, *columns)
     top = _past_excluded(root, root, globs)
     places = split_folders_in(top, split_folders)  # type: ignore[arg-type]
@@ -62,21 +64,35 @@ def folder(
         own = class_folders(place) if places or split == "train" else None
     if own and split == "test" and not labelled and _is_a_heap(own, places.get("train")):
         return replace(own, rows=own.rows[:0], notes=[f"{place} has no labels, so it isn't scored"])
+    if own and not places and label_file is None:
+        _refuse_lists_of_splits(root, own.tables)
     used = {own.relative_to(top).parts[0] for own in places.values() if own.is_relative_to(top) and own != top}
     if own is not None and split == "train" and places and (others := set(subfolders(top, True)) - used):
         own.notes = [*own.notes, f"{top}: skipped the folder(s) beside the splits: {', '.join(sorted(others))}"]
     return own
 
 
-def _is_for_csv(root: Path) -> bool:
-    """A table itself, or a train.csv or the like beside folders that are no classes, and hold none."""
-    if not root.is_dir():
-        return root.is_file()
-    if not any(split_in(path.stem) == "train" for path in text_files_in(root)):
+def _is_for_csv(root: Path, label_file: str | None) -> bool:
+    """A table itself, or a train.csv or the like where folders can't give the classes."""
+    if not root.is_dir() or "/" in (label_file or ""):
+        return root.is_file() or root.is_dir()
+    named = {split_in(path.stem) for path in text_files_in(root)}
+    if "train" not in named:
         return False
     folders = subfolders(root)
-    are_classes = len(folders) > 1 and not all(split_in(name) or name.lower() == "images" for name in folders)
-    return not are_classes and all(len(subfolders(root / name)) < 2 for name in folders)
+    flat = [name for name in folders if not has_class_folders(root / name)]
+    are_all_heaps = flat == folders and all(split_in(name) or name.lower() == "images" for name in folders)
+    return not has_class_folders(root) or are_all_heaps or ("val" in named and "val" in map(split_in, flat))
+
+
+def _refuse_lists_of_splits(root: Path, used: Sequence[Path]) -> None:
+    """Or their images would be trained on."""
+    for path in unused_tables(root, used):
+        if is_list(path, Columns(), Tree(root)):
+            raise UserError(
+                f"{path} lists images as {split_in(path.stem)}, and the folders beside it have no splits. To go by the "
+                "tables, set data=csv. To train on all the folders hold, set data.label_file=false."
+            )
 
 
 def _is_a_heap(test: Split, train: Path | None) -> bool:

@@ -82,8 +82,8 @@ def _classes_in(folder: Path) -> set[str]:
 
 def _masks_among(folders: list[str]) -> str | None:
     """The folder of masks that lies beside one of images."""
-    has_images = any(re.fullmatch("(?i)(jpeg)?(images?|imgs?)", name) for name in folders)
-    return next((name for name in folders if has_images and re.fullmatch(f"(?i){MASK_WORDS}", name)), None)
+    has_images = any(re.fullmatch("(?i).*(images?|imgs?|photos?|originals?)", name) for name in folders)
+    return next((name for name in folders if has_images and re.fullmatch(f"(?i)(.*[-_ ])?({MASK_WORDS})", name)), None)
 
 
 def _refuse_if_like_splits(root: Path, folders: list[str]) -> None:

@@ -33,7 +33,8 @@ SYSTEM_NAMES = {
 OUR_FILES = (("config.yaml", "log.txt"), ("multirun.yaml",), ("pack.json",))
 OUR_FOLDERS = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d_(preview|inspect|sweep)_[0-9a-f]{4}")
 FEW_IMAGES = 100
-MASK_WORDS = "masks?|segs?|segmentations?|segmented|gt|ground.?truth|trimaps?|annotations?|labels?"
+MASK_WORDS = "masks?|segs?|segmentations?|segmented|gt|ground.?truth|trimaps?|anno(?:tations?)?|labels?"
+STORAGE = re.compile(r"(?i)(.*[^a-z])?(images?|imgs?|parts?|shards?|batch|chunks?|data)([^a-z]*\d.*)?")
 
 
 def is_hidden(name: str) -> bool:
@@ -60,6 +61,13 @@ def subfolders(folder: Path, among_images: bool = False) -> list[str]:
             if entry.is_dir() and not is_hidden(entry.name) and not is_our_output(Path(entry.path)):
                 names.append(entry.name)
     return sorted(names)
+
+
+def has_class_folders(folder: Path) -> bool:
+    """Several folders that aren't all named as images_001 and part2 are."""
+    names = subfolders(folder)
+    stems = {re.sub(r"\d+", "", name) for name in names}
+    return len(names) > 1 and not (len(stems) == 1 and all(map(STORAGE.fullmatch, names)))
 
 
 def _holds_image(path: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from cropmill.arguments import NonNegative
+from cropmill.console import tracked
 from cropmill.data.globs import Globs
 from cropmill.data.labels.columns import Columns, LabelColumn, SplitColumn
 from cropmill.data.shards import parquet, tar
@@ -58,7 +59,10 @@ def shards(
     own = (
         split if split in paths else "train" if list(paths) == ["train"] else None
     )  # which may have a column of splits
-    return reader.split(split, own, [files[path] for path in paths[own]], notes) if own else None
+    if own is None:
+        return None
+    wanted = tracked(paths[own], len(paths[own]), f"Downloading {name}") if name else paths[own]
+    return reader.split(split, own, [files[path] for path in wanted], notes)
 
 
 def _opener(
