@@ -69,8 +69,8 @@ def test_every_dataset_composes_with_the_presets_that_read_its_settings(dataset,
             [
                 f"data={dataset}",
                 f"aug={preset}",
-                *["data.root=."] * (dataset not in ("digits", "fake")),
-                "++data.name=any",
+                *["data.root=."] * (dataset not in ("digits", "fake", "hf")),
+                *["data.name=any"] * (dataset in ("torchvision", "hf")),
             ],
         )
         mean, is_photos = config["data"]["recipe"]["mean"], config["data"]["image_size"] == 224

@@ -180,13 +180,13 @@ def test_the_dashboard_and_the_agents_sweep_name_what_is_logged():
     import runpy
 
     from cropmill.config.compose import compose
-    from cropmill.runs.history import COLUMNS
+    from cropmill.runs.history import FIGURES, columns_for
 
     workspace = runpy.run_path(str(REPOSITORY / "examples/wandb/dashboard.py"))["dashboard"]("team", "cropmill")
     lines = [panel for section in workspace.sections for panel in section.panels if hasattr(panel, "smoothing_type")]
     named = {getattr(metric, "name", metric) for panel in lines for metric in (panel.x, *panel.y)}
-    assert {"val/top1", "data_wait"} <= named <= set(COLUMNS)
+    assert {"val/top1", "data_wait"} <= named <= set(columns_for(FIGURES))
     sweep = yaml.safe_load((REPOSITORY / "examples/wandb/sweep.yaml").read_text())
-    assert sweep["metric"]["name"] in COLUMNS
+    assert sweep["metric"]["name"] in columns_for(FIGURES)
     overrides = [f"{key}={own.get('min', own.get('values', [0])[0])}" for key, own in sweep["parameters"].items()]
     assert compose("train", overrides)["optim"]["lr"] == sweep["parameters"]["optim.lr"]["min"]

@@ -34,11 +34,13 @@ class DamagedPackError(UserError):
         super().__init__(f"{path} {how}. Copy or make the pack again.")
 
 
-def pack(root: Path | str, split: str, place: Place, disk_cache_gb: NonNegative | None = None) -> Split | None:
+def pack(
+    root: Path | str, split: str, place: Place | None = None, disk_cache_gb: NonNegative | None = None
+) -> Split | None:
     about = manifest.read(root)
     if split not in about["splits"]:
         return None
-    own = about["splits"][split]
+    own, place = about["splits"][split], place or Place(root)
     files = [_file(place, root, f"{split}-{number:04}.arrow", size) for number, size in enumerate(own["files"])]
     index_file = place.file(f"{split}-index.arrow")
     cache_in_room([*filter(None, [index_file]), *files], disk_cache_gb)
