@@ -57,6 +57,7 @@ def _written(inputs: Inputs, name: str, write: Callable[[Path], None]) -> Path:
 def _parquet(inputs: Inputs, count: int = COUNT, per_shard: int = 2 * PER_SHARD, older: int | None = None) -> Path:
     """As datasets writes it or, with `older` rows to a group, as it used to: with Snappy and a dictionary."""
     import datasets
+    import pyarrow as pa
     import pyarrow.parquet as pq
 
     datasets.disable_progress_bars()
@@ -67,8 +68,15 @@ def _parquet(inputs: Inputs, count: int = COUNT, per_shard: int = 2 * PER_SHARD,
         samples, shards = _samples(inputs, count), count // per_shard
         for number in range(shards):
             rows = [{"image": {"bytes": data, "path": None}, "label": own} for data, own in islice(samples, per_shard)]
-            shard, path = datasets.Dataset.from_list(rows, features), root / f"train-{number:05}-of-{shards:05}.parquet"
-            pq.write_table(shard.data.table, path, row_group_size=older) if older else shard.to_parquet(path)
+            path = root / f"train-{number:05}-of-{shards:05}.parquet"
+            if older:  # in parts, because an Arrow array holds at most 2 GB
+                parts = (
+                    pa.Table.from_pylist(rows[at : at + 1000], features.arrow_schema)
+                    for at in range(0, len(rows), 1000)
+                )
+                pq.write_table(pa.concat_tables(parts), path, row_group_size=older)
+            else:
+                datasets.Dataset.from_list(rows, features).to_parquet(path)
 
     return _written(inputs, f"parquet-{count}-{per_shard}-{older}", write)
 
@@ -200,7 +208,7 @@ def s3(inputs: Inputs) -> None:
         openers["webdataset"] = lambda: _webdataset(inputs, signed)
         openers["litData"] = lambda: _litdata(inputs, "s3://bucket/chunks")
         on_disk = {f"data={kind}": _ours(inputs, kind, root) for kind, root in folders.items()}
-        laps = [{name: _epochs(inputs, own, on_disk.get(name)) for name, own in openers.items()} for _ in range(6)][1:]
+        laps = [{name: _epochs(inputs, own, on_disk.get(name)) for name, own in openers.items()} for _ in range(4)][1:]
     rates = {name: [median(own) for own in zip(*(lap[name] for lap in laps), strict=True)] for name in openers}
     say(f"\nFrom S3 with {1000 * LATENCY:.0f} ms of latency, images/s")
     table(
@@ -226,7 +234,7 @@ def _epochs(inputs: Inputs, opened: Callable, on_disk: Callable | None) -> list[
 
 ONE_EPOCH = """
 import sys, cropmill
-for _ in cropmill.load_data(*sys.argv[1:], "model.pretrained=false", "data.cache=none").train_dataloader(): pass
+for _ in cropmill.load_data(*sys.argv[1:], "model.pretrained=false", "data.compile=false").train_dataloader(): pass
 """
 
 
@@ -242,7 +250,7 @@ def memory(inputs: Inputs) -> None:
         rows.append([name])
         for count in COUNT, 10 * COUNT:
             words = f"data={kind}", f"data.root={(root := make(count))}", f"data.threads={inputs.threads}"
-            seconds, megabytes = run_python(["-c", ONE_EPOCH, *words, "data.val_fraction=0"])
+            seconds, megabytes = run_python(["-c", ONE_EPOCH, *words, "data.val_fraction=0", "data.cache=none"])
             rows[-1] += [f"{megabytes:,.0f}", f"{seconds:.1f}"]
             shutil.rmtree(root)
     say("\nPeak memory and time, as the shards grow")
