@@ -2,6 +2,7 @@
 
 import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -120,7 +121,8 @@ class RemoteFile(StoredFile):
 
     def __init__(self, store: Store, path: str, info: Mapping[str, Any]) -> None:
         self.name, self._store, self._path = store.url_of(path), store, path
-        self.size, self.version = info.get("size") or 0, _version(info)
+        self.size, self._stated = info.get("size") or 0, _version(info)
+        self.version = self._stated or uuid.uuid4().hex  # if the server states none, nothing cached earlier is trusted
         self._blocks: Blocks | None = None
         self._handles: deque[Any] = deque()  # open, and not in use by any thread
 
@@ -176,7 +178,7 @@ class RemoteFile(StoredFile):
             handle.close()
             system.invalidate_cache()
             info = system.info(self._path)
-        if (_version(info), info["size"]) != (self.version, self.size):
+        if (_version(info), info["size"]) != (self._stated, self.size):
             raise ChangedError(self.name)
         if len(data) != stop - start:
             raise ConnectionResetError

@@ -30,9 +30,9 @@ def rows_of(names: Iterable[Cell], labels: Labels) -> list[Row]:
 
 
 def is_unlabelled(rows: Sequence[Row]) -> bool:
-    """A published test list may have 0 or -1 in place of each label."""
+    """A published test list may have -1 in place of each label."""
     labels = {row.label for row in rows}
-    return bool(rows) and (not any(labels) or labels == {"-1"} or (labels == {"0"} and len(rows) > 10))
+    return bool(rows) and (not any(labels) or labels == {"-1"})
 
 
 def refuse_gaps(table: Table, rows: Sequence[Row], multi_label: bool) -> None:

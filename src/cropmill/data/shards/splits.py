@@ -35,9 +35,7 @@ class Sharded:
         try:
             opening = [pool.submit(self.open_shard, file) for file in files[: REQUESTS if own == name else 1]]
             first = opening[0].result()
-            titles, columns = self._needed(
-                Table(first.file.name, first.header, list[Sequence[Cell]]().__iter__, str), first, own
-            )
+            titles, columns = self._needed(first, own)
             if own != name and not columns.split:
                 return None
 
@@ -58,8 +56,9 @@ class Sharded:
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _needed(self, table: Table, first: Shard, own: str) -> tuple[list[str], Columns]:
+    def _needed(self, first: Shard, own: str) -> tuple[list[str], Columns]:
         """The titles of the columns to read: all, unless the label's is known by its name."""
+        table = Table(first.file.name, first.header, lambda: iter(()), str)
         columns = self.columns._replace(label=self.columns.label or first.usual_label)
         if columns.split is None or own != "train":
             marked = table.place(Column("data.split_column", [SPLIT_COLUMNS])) if own == "train" else None
@@ -92,10 +91,8 @@ class Sharded:
             return _unlabelled(table.origin)
         refuse_gaps(table, rows, self.multi_label)
         found, classes = encoded(rows, first.classes(labels.title))
-        places, spread = (
-            np.array([row.place for row in rows], np.int64),
-            np.zeros((len(photos), *found.shape[1:]), found.dtype),
-        )
+        places = np.array([row.place for row in rows], np.int64)
+        spread = np.zeros((len(photos), *found.shape[1:]), found.dtype)
         spread[places] = found
         return Split(photos, spread, classes, table.origin, [*notes, *labels.notes], places, groups=labels.groups)
 

@@ -117,8 +117,7 @@ def _cached_index(file: StoredFile, data: StoredFile) -> Index:
         with suppress(OSError, NotImplementedError, ValueError):
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             stack.enter_context(FileLock(path.with_suffix(".lock")))
-            if file.version:
-                return dict(json.loads(path.read_bytes()))
+            return dict(json.loads(path.read_bytes()))
         index = _scanned(data)
         with suppress(OSError):  # with no wait for the disk, which the download keeps busy: half of it isn't JSON
             path.write_text(json.dumps(index))
