@@ -36,12 +36,12 @@ class Remote:
         return self.url.rsplit("/", 1)[1]
 
 
-def unpacked_limit(archive: Path) -> int:
-    return max(MAX_EXPANSION * archive.stat().st_size, SMALL_ENOUGH)
+def unpacked_limit(size: int) -> int:
+    return max(MAX_EXPANSION * size, SMALL_ENOUGH)
 
 
 def refuse_bomb(archive: Path, unpacked: int) -> None:
-    if unpacked > unpacked_limit(archive):
+    if unpacked > unpacked_limit(archive.stat().st_size):
         raise UserError(
             f"{archive} would unpack to {unpacked / 1e6:,.0f} MB or more, over {MAX_EXPANSION} times its size, "
             "which no dataset does. Delete it, and fetch it from its publisher."

@@ -21,9 +21,6 @@ class Place:
     def __init__(self, root: Path | str) -> None:
         self._root = root
 
-    def __str__(self) -> str:
-        return str(self._root)
-
     @cached_property
     def _store(self) -> Store | None:
         return None if isinstance(self._root, Path) else Store(self._root)

@@ -36,8 +36,9 @@ def settle_policy(splits: Sequence[Split], policy: PixelPolicy, threads: int) ->
         if not isinstance(photos, EncodedPhotos):
             continue
         rows = split.rows if len(split) <= CHECKED_UP_TO else np.array(_some(split.rows, HEADERS))
-        if photos.is_remote and not (_traits_of(photos, split.rows[:GLANCED_AT], threads) & NEED_A_POLICY).any():
-            rows = rows[:0] if photos.are_shards else rows  # a pack's index has them all
+        is_unread = photos.is_remote and photos.are_shards  # a pack's index has all the traits
+        if is_unread and not (_traits_of(photos, split.rows[:GLANCED_AT], threads) & NEED_A_POLICY).any():
+            continue
         traits = _traits_of(photos, rows, threads)
         if deep := _some(rows[traits & Trait.DEEP > 0]):
             policy = replace(policy, value_range=policy.value_range or _value_range(photos, deep, threads))

@@ -10,7 +10,7 @@ from cropmill.data.labels.finder import Tree
 from cropmill.data.labels.table import MissingColumnError, Table, setting
 from cropmill.data.labels.text import SUFFIXES, has_image_suffix, read_table
 from cropmill.data.sources.listing import is_hidden, subfolders
-from cropmill.data.sources.split_names import split_called, split_in
+from cropmill.data.sources.split_names import SPLIT_NAMES, split_called, split_in
 from cropmill.errors import UserError, some
 
 MEANT = ("metadata", "labels", "_classes")  # files with these names are nothing else
@@ -47,7 +47,7 @@ def split_tables(root: Path, given: str | None, columns: Columns, tree: Tree) ->
     if tables := _family(root, given, columns, tree):
         return tables
     folders = {split: root / name for name in subfolders(root, among_images=True) if (split := split_called(name))}
-    for split in filter(folders.__contains__, ("train", "val", "test")):
+    for split in filter(folders.__contains__, SPLIT_NAMES):
         if own := _family(folders[split], None, columns, Tree(folders[split])):
             tables[split] = own.get(split) or next(iter(own.values()))
         elif split == "train" or len(subfolders(folders[split])) > 1:  # its folders label it
@@ -107,7 +107,7 @@ def _by_split(paths: list[Path], given: Path | None) -> dict[str, Path]:
                 f"{path.parent} has both '{found[split].name}' and '{path.name}', which mean the same. "
                 "Merge them, or remove one."
             )
-    return {split: found[split] for split in ("train", "val", "test") if split in found}
+    return {split: found[split] for split in SPLIT_NAMES if split in found}
 
 
 def is_list(path: Path, columns: Columns, tree: Tree) -> bool:

@@ -19,7 +19,7 @@ from cropmill.data.shards.tar_headers import members
 from cropmill.data.sources.listing import IMAGE_SUFFIXES, is_hidden
 from cropmill.errors import UserError
 from cropmill.storage.cache import cache_path, trim, unpacked
-from cropmill.storage.download import MAX_EXPANSION, SMALL_ENOUGH
+from cropmill.storage.download import MAX_EXPANSION, unpacked_limit
 from cropmill.storage.stored import StoredFile
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz")
@@ -96,7 +96,7 @@ def _image_extension(file: StoredFile, index: Index, given: str | None) -> list[
 def _without_gzip(file: StoredFile, gigabytes: float | None) -> StoredFile:
     if file.name.lower().endswith(".tar"):
         return file
-    limit = max(MAX_EXPANSION * file.size, SMALL_ENOUGH)
+    limit = unpacked_limit(file.size)
     stated = int.from_bytes(file.read(max(file.size - 4, 0), file.size), "little")  # modulo 4 GiB
 
     def write(copy: BinaryIO) -> None:

@@ -24,7 +24,7 @@ def usps(root: Path, split: str, mirror: str | None) -> Split | None:
         return None
     path = fetch(REMOTES[split], root, mirror)
     with reading(path, "LIBSVM text"), bz2.open(path) as file:
-        lines = file.read(unpacked_limit(path) + 1)
+        lines = file.read(unpacked_limit(path.stat().st_size) + 1)
         refuse_bomb(path, len(lines))
         values, labels = load_svmlight_file(io.BytesIO(lines), n_features=256, dtype=np.float32, zero_based=False)
         images = ((values.toarray() + 1) / 2 * 255).clip(0, 255).astype(np.uint8)

@@ -29,7 +29,7 @@ class Division:
     """`standard` is for a published dataset, whose splits stay as its publisher made them.
 
     Shards may be remote, and training can't wait until all have been read. So their training images are chosen by
-    place alone, and once they have been read, `checked` takes copies of those out of val and test.
+    place alone, and once they have been read, copies of those are taken out of val and test.
     """
 
     def __init__(self, source: Dataset, standard: bool, threads: int) -> None:
@@ -40,9 +40,9 @@ class Division:
         }
         self.contents = self._places
         if not source.first.photos.is_remote or not self._by_place:
-            self.read()
+            self._read()
 
-    def read(self) -> None:
+    def _read(self) -> None:
         if not self._is_read:
             splits = self.source.splits.items()
             self.contents = {name: contents_of(split, self._threads, not self._standard) for name, split in splits}
@@ -130,7 +130,7 @@ class Division:
     def _checked(self, dataset: Dataset) -> Dataset:
         """Without the images to be scored that are copies of what the model trains on, or its donor has."""
         assert dataset.provenance
-        self.read()
+        self._read()
         inherited = dataset.provenance.contents[sum(map(len, self.contents.values())) :]
         groups, seen = _groups(self.contents, inherited)
 
@@ -186,7 +186,7 @@ class Division:
 
     def restored(self, provenance: Provenance) -> Dataset | None:
         """As a run divided these images, or None if they aren't that run's."""
-        own = Contents.joined(list(self.contents.values())).digests
+        own = np.concatenate([contents.digests for contents in self.contents.values()])
         is_edited = (
             self._is_read and provenance.is_read and not np.array_equal(provenance.contents.digests[: len(own)], own)
         )
