@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= $(if $(shell command -v python$(VERSION)),python$(VERSION),python3)
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
@@ -34,7 +35,7 @@ test-models: install
 
 # Keeps the pinned versions that still fit. ARGS=--upgrade moves them all to the newest.
 lock: install
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11.4 \
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --universal --python-version $(VERSION) \
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)
 
 lint: install

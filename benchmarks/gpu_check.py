@@ -31,7 +31,7 @@ CHECKS = {  # each with its limit, in seconds
 def install(site: Path) -> None:
     """cropmill and the wheels that were brought along, without touching the machine's own packages."""
     brought = [*sorted(WHEELS.glob("*.whl")), *([] if find_spec("cropmill") else [REPOSITORY])]
-    offline = "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--root-user-action=ignore"
+    offline = "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--ignore-requires-python"
     if brought:
         subprocess.run([sys.executable, "-m", "pip", "install", *offline, f"--target={site}", *brought], check=True)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))

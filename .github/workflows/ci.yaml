@@ -5,14 +5,11 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    strategy:
-      matrix:
-        python: ["3.11", "3.13"]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ matrix.python }}
+          python-version-file: .python-version
       - run: make lint
       - run: make test
   # Windows, and macOS on ARM. The tests that send signals or use other POSIX calls are left to the job above.
@@ -29,7 +26,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
+          python-version-file: .python-version
       - run: python -m venv .venv && echo "$(python -c 'import os; print(os.path.abspath(".venv/" + ("Scripts" if os.name == "nt" else "bin")))')" >> "$GITHUB_PATH"
       - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
       - run: python train.py hydra.run.dir=first trainer.max_epochs=2

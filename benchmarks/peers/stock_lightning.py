@@ -5,6 +5,7 @@
 Each job prints a line of JSON with its figures.
 """
 
+import argparse
 import json
 import pickle
 import time
@@ -105,6 +106,9 @@ class Module(pl.LightningModule):
 
 
 ConfigStore.instance().store("config", Config)
+
+
+argparse.ArgumentParser._check_help = lambda *_: None  # it fails on a help text of Hydra 1.3's
 
 
 @hydra.main(None, "config", version_base="1.3")

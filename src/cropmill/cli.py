@@ -9,7 +9,7 @@ from pathlib import Path
 from hydra._internal.utils import get_args_parser
 from hydra.core.utils import env_override
 
-from cropmill.commands.plugins import hand_to_hydra, run_with_plugin
+from cropmill.commands.plugins import hand_to_hydra, run_with_plugin, unchecked_help
 from cropmill.config.compose import explained, quoted
 from cropmill.config.extras import require
 from cropmill.console import complain, facts, go_silent, say
@@ -63,7 +63,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _run(command: str, arguments: list[str]) -> int:
-    parser = get_args_parser()
+    with unchecked_help():
+        parser = get_args_parser()
     parser.prog = f"cropmill {command}"
     args = parser.parse_intermixed_args(arguments)
     overrides = [quoted(override, args.multirun) for override in args.overrides]

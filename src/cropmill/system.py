@@ -16,6 +16,7 @@ import psutil
 
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+MFD_CLOEXEC = 1  # from Linux's memfd.h
 CAN_FORK = sys.platform == "linux"  # macOS's own libraries don't survive it
 KILL = 9  # SIGKILL, which Windows doesn't name
 WINDOWS_CTRL_C = 0xC000013A  # an exit status
@@ -88,7 +89,8 @@ def keep_freed_memory() -> None:
 def memory_file() -> tuple[BinaryIO, str] | None:
     """A file in memory that goes when its last user does, and a path by which other processes can open it meanwhile."""
     if sys.platform == "linux":
-        file = open(os.memfd_create("cropmill-cache"), "r+b")  # noqa: PTH123, SIM115
+        descriptor = ctypes.CDLL(None).memfd_create(b"cropmill-cache", MFD_CLOEXEC)  # `os` lacks it in some builds
+        file = open(descriptor, "r+b")  # noqa: PTH123, SIM115
         return file, f"/proc/{os.getpid()}/fd/{file.fileno()}"
     return None
 

@@ -3,7 +3,10 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
+from argparse import ArgumentParser
+from contextlib import AbstractContextManager
 from pathlib import Path
+from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -16,10 +19,16 @@ from cropmill.launch.job import Job
 from cropmill.launch.origin import rebased
 
 
+def unchecked_help() -> AbstractContextManager[object]:
+    """argparse tries each help text as it is added, and fails on one of Hydra 1.3's, which isn't a string."""
+    return patch.object(ArgumentParser, "_check_help", create=True)
+
+
 def hand_to_hydra(command: str, task: Callable[[DictConfig], float | None]) -> None:
     task.__module__ = "cropmill.cli"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that Hydra raises its errors, and doesn't print them
-    hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
+    with unchecked_help():
+        hydra.main("pkg://cropmill.conf", command, version_base="1.3")(task)()
     sys.stdout.flush()
 
 
