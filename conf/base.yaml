@@ -2,6 +2,9 @@
 # null means that cropmill chooses.
 seed: 0
 pdb: false                  # open the debugger where a job fails
+# Values for keys that are null, from the first tier that fits the device and the number of training images:
+# {accelerator: cpu, most_images: 500, values: {data.image_size: 224}}
+tiers: []
 
 data:
   _target_: ???             # the function that reads a split
@@ -80,7 +83,11 @@ model:
   compile: null             # torch.compile; by default for long runs on a GPU
   cuda_graph: null          # replay the network's forward and backward pass; by default where that is safe and repays
   init_from: null           # a run folder or checkpoint to start from; other classes get a new head
-  freeze: false             # train the head alone
+  probe: false              # start from a logistic head, with its penalty chosen on validation; and write suspects.csv
+  freeze: false             # train the head alone,
+  tail: null                # or with this many stages before it
+  cached_views: null        # run the frozen stages once, for evaluation's view of each image and this many in all
+  token_drop: null          # the share of a ViT's cached patches that each step leaves out
   unfreeze: 0               # thaw the stages from the head down, over this share of the steps
 
 # Each `_target_` is called with the keys beside it, and with what else it names of those in docs/extending.md.
@@ -140,7 +147,7 @@ trainer:                    # +trainer.<name>=... passes any other argument to L
   strategy: ddp             # on several devices; or fsdp
   sync_batchnorm: false
   precision: null           # 32-true, bf16-mixed or 16-mixed; by default mixed where the device has it natively
-  max_epochs: null          # data.recipe.epochs, unless max_steps is set
+  max_epochs: null          # data.recipe.epochs, unless max_steps is set; with model.probe it may be 0
   max_steps: null           # optimiser steps
   limit_train_batches: null # a count, or a share, of each epoch
   accumulate_grad_batches: 1

@@ -7,13 +7,12 @@ import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import is_dataclass
 from functools import cache, partial
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from cropmill.errors import UserError, closest
 
-T = TypeVar("T")
 LIBRARIES = ("cropmill", "torch", "torchvision", "timm", "torchmetrics", "pytorch_lightning", "lightning_fabric")
 
 
@@ -66,7 +65,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind, config=None if has_own_config else ConfigDict(coerce_numbers_to_str=True))
 
 
-def checked(cls: type[T], values: Mapping[str, Any], where: str) -> T:
+def checked[T](cls: type[T], values: Mapping[str, Any], where: str) -> T:
     """A dataclass built from `values`, each converted to its field's type."""
     refuse_unknown(values, inspect.signature(cls).parameters, where)
     return checked_value(cls, dict(values), where)
@@ -110,7 +109,7 @@ def build(part: Mapping[str, Any], offered: Mapping[str, Any], where: str) -> An
     return call(locate(str(part["_target_"])), offered, options, where, delays=bool(part.get("_partial_")))
 
 
-def call(
+def call[T](
     function: Callable[..., T], offered: Mapping[str, Any], options: Mapping[str, Any], where: str, delays: bool = False
 ) -> T:
     """Call a function with all of `options`, and with those of `offered` that it asks for by name.

@@ -3,14 +3,12 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Self, TextIO, TypeVar
+from typing import TYPE_CHECKING, Self, TextIO
 
 from cropmill.files import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, ProgressColumn
-
-T = TypeVar("T")
 
 
 def say(text: object = "") -> None:
@@ -73,7 +71,7 @@ def bar(*columns: "ProgressColumn") -> "Progress":
     )
 
 
-def tracked(items: Iterable[T], total: int, description: str) -> Iterator[T]:
+def tracked[T](items: Iterable[T], total: int, description: str) -> Iterator[T]:
     from rich.progress import MofNCompleteColumn
 
     with bar(MofNCompleteColumn()) as progress:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from torch import Tensor
 from cropmill.augment.plan import Kernel
 from cropmill.augment.random import Array
 
-K = TypeVar("K", bound=Kernel)
-
 EAGER_PIECE = 1 << 17  # pixels; each eager operation makes a temporary, and these should stay in the cache
 COMPILED_PIECE = 1 << 21
 ALIGNMENT = 16  # bytes; a compiled kernel would copy an argument that has less
@@ -22,7 +20,7 @@ FEW = 4  # up to this length, a dimension counts channels or parameters, and not
 MOST_VARIANTS = 64  # of one kernel, by size and options. torch's own limit is 8, and past it nothing is compiled
 
 
-def fusable(kernel: K) -> K:
+def fusable[K: Kernel](kernel: K) -> K:
     """Mark a kernel that compiling speeds up. The lengths of its positional arguments may vary."""
     kernel.fusable = True  # type: ignore[attr-defined]
     return kernel

@@ -37,7 +37,7 @@ READ_BY = {
 SERVED_BY = {
     "checkpointing": "checkpoint.every_n_steps checkpoint.every_minutes",
     "schedule": "optim.schedule optim.warmup optim.warmup_epochs optim.hold optim.milestones optim.gamma",
-    "freezing": "model.freeze model.unfreeze",
+    "freezing": "model.freeze model.unfreeze model.tail model.cached_views model.token_drop",
     "ema": "optim.ema optim.ema_every",
 }
 NO_FOLDER = "this dataset is read from no folder. For your own images, add data=folder"
@@ -131,6 +131,10 @@ def _about_data(config: Flat) -> Rules:
         yield "data.recipe.crop_fraction", "the preset's comes first. Use data.crop_fraction"
 
 
+def _is_left_to_tiers(key: str, config: Flat) -> bool:
+    return config[key] is None and f"'{key}'" in str(config["tiers"])
+
+
 def _about_the_model(config: Flat) -> Rules:
     is_trained = config["model.pretrained"] or config["model.init_from"]
     if config["model.init_from"] or (is_trained and str(config["model._target_"]).startswith("cropmill.")):
@@ -144,8 +148,12 @@ def _about_the_model(config: Flat) -> Rules:
         yield "optim.default_lr.scratch", "the weights are pretrained"
     else:
         yield "optim.default_lr.pretrained model.finetune_lr_scale", "the weights aren't pretrained"
-    if config["model.freeze"] and not config["model.unfreeze"]:
-        yield "optim.layer_decay", "only the head is trained"
+    if not config["model.freeze"] or config["model.unfreeze"]:
+        yield "model.tail model.cached_views", "it needs model.freeze=true, without model.unfreeze"
+    elif not (config["model.tail"] or _is_left_to_tiers("model.tail", config)):
+        yield "optim.layer_decay model.token_drop", "only the head is trained"
+    if not (config["model.cached_views"] or _is_left_to_tiers("model.cached_views", config)):
+        yield "model.token_drop", "it needs model.cached_views"
     if config["logger._target_"]:
         yield "logger.run_name logger.mode logger.upload", "only logger=wandb reads it"
     elif config["logger.name"] != "wandb":
@@ -158,7 +166,12 @@ def _about_the_model(config: Flat) -> Rules:
 
 def _about_optimisation(config: Flat) -> Rules:
     name, schedule = None if config["optim._target_"] else config["optim.name"], config["optim.schedule"]
-    if config["trainer.max_epochs"] or config["trainer.max_steps"]:
+    if config["trainer.max_epochs"] == 0:
+        training = "optim loss scheduler aug.train aug.flip data.flip aug.alternate_flip aug.mixup aug.cutmix aug.erase"
+        training += " aug.views data.start_size model.tail model.token_drop model.unfreeze model.drop_path"
+        training += " trainer.max_steps trainer.limit_train_batches trainer.accumulate_grad_batches trainer.patience"
+        yield f"{training} trainer.gradient_clip_val data.recipe.epochs", "with trainer.max_epochs=0, no step is taken"
+    if config["trainer.max_epochs"] or config["trainer.max_steps"] or _is_left_to_tiers("trainer.max_epochs", config):
         yield "data.recipe.epochs", "trainer.max_epochs and trainer.max_steps come first"
     if config["loss._target_"]:
         yield "optim.loss", "loss._target_ takes its place"

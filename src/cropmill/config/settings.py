@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, get_type_hints
 
 from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, PlainValidator
 
@@ -23,8 +23,6 @@ from cropmill.arguments import (
 )
 from cropmill.errors import NO_ROOT, UserError
 from cropmill.files import given_root
-
-T = TypeVar("T")
 
 
 def _listed(value: Any) -> Any:
@@ -160,6 +158,10 @@ class ModelSettings:
     unfreeze: Probability
     options: dict[str, Any]  # arguments of the network
     cuda_graph: bool | None = None
+    probe: bool = False
+    tail: Natural | None = None
+    cached_views: Annotated[int, Field(ge=0, le=64)] | None = None
+    token_drop: BelowOne | None = None
 
 
 @dataclass(frozen=True)
@@ -206,7 +208,7 @@ class TrainerSettings:
     strategy: Literal["ddp", "fsdp", "auto", "ddp_find_unused_parameters_true"]
     sync_batchnorm: bool
     precision: Precision | None
-    max_epochs: Limit
+    max_epochs: Annotated[Natural | None, BeforeValidator(_unless_endless)]
     max_steps: Limit
     limit_train_batches: Count | Share | None
     accumulate_grad_batches: Count
@@ -269,7 +271,14 @@ class LoggerSettings:
             raise UserError(f"logger.name is {self.name!r}, but it should be wandb, csv or tensorboard.")
 
 
-def section(cls: type[T], values: Mapping[str, Any], where: str) -> T:
+@dataclass(frozen=True)
+class Tier:
+    values: dict[str, FiniteFloat | int]  # numbers only, so that a stored run's tiers can name no code
+    accelerator: Literal["cpu", "cuda", "mps"] | None = None
+    most_images: Count | None = None
+
+
+def section[T](cls: type[T], values: Mapping[str, Any], where: str) -> T:
     """A class with a field `options` gathers there the keys that it doesn't know."""
     known = {field.name for field in fields(cls)}  # type: ignore[arg-type]
     named = {"target" if key == "_target_" else key: value for key, value in values.items()}
@@ -285,6 +294,7 @@ def section(cls: type[T], values: Mapping[str, Any], where: str) -> T:
 class Settings:
     seed: Seed
     pdb: bool
+    tiers: list[Tier]
     module: Part
     loss: Part
     scheduler: Part
@@ -314,6 +324,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.data.multi_label and self.optim.loss != "bce" and not self.loss.get("_target_"):
             raise UserError("optim.loss=cross_entropy is for one label an image. With data.multi_label, leave it out.")
+        if self.trainer.max_epochs == 0 and not self.model.probe:
+            raise UserError("trainer.max_epochs is 0, so nothing would be trained. Raise it, or set model.probe=true.")
 
     @property
     def lr(self) -> float:

@@ -5,13 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @cache
@@ -38,7 +34,7 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def ahead(items: Iterable[T], count: int) -> Iterator[T]:
+def ahead[T](items: Iterable[T], count: int) -> Iterator[T]:
     """The same items, each one made `count` items before it is needed."""
     waiting: deque[T] = deque()
     for item in items:
@@ -49,7 +45,7 @@ def ahead(items: Iterable[T], count: int) -> Iterator[T]:
         yield waiting.popleft()
 
 
-def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int, chunk: int = 32) -> Iterator[R]:
+def in_parallel[T, R](work: Callable[[T], R], items: Sequence[T], threads: int, chunk: int = 32) -> Iterator[R]:
     """`map` on threads, in order, holding only a few chunks of results at a time."""
     with thread_pool(threads) as pool:
         futures = (pool.submit(list, map(work, items[at : at + chunk])) for at in range(0, len(items), chunk))

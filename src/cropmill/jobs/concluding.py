@@ -14,6 +14,7 @@ from cropmill.models.weights import load_weights
 from cropmill.reports import summary
 from cropmill.reports.predictions import prediction_file, scored_rows
 from cropmill.reports.run import augmented_samples, worst_mistakes, write_report
+from cropmill.reports.suspects import suspects_in
 from cropmill.runs import checkpoint
 from cropmill.runs.recovery import ResumePoint
 from cropmill.runs.trained import weights_file
@@ -50,6 +51,7 @@ def score_best(
     result |= {"images_per_second": state.images / state.seconds, "data_wait": state.seconds_waited / state.seconds}
     result["tta"] = run.settings.test.tta if test else "none"
     result["parameters"] = sum(own.numel() for own in module.network.parameters())
+    result |= {"probe_penalty": state.penalty} if state.penalty else {}
     result["train_top1"] = state.latest.get("train/top1")
     if split := test or dataset.val:
         path = run.folder.path if run.settings.callbacks.get("checkpointing") else None
@@ -85,7 +87,8 @@ def conclude(job: Job, run: Run, scoring: Scoring, result: dict[str, Any], logge
         logger.log_images("mistakes", mistakes)
         logger.log_images("samples", samples)
     _write_predictions(run, scoring)
-    write_report(job, result, name, outcomes, data.classes, mistakes, samples)
+    suspects = suspects_in(run.folder.suspects, dataset.splits)
+    write_report(job, result, name, outcomes, data.classes, mistakes, samples, suspects)
     run.folder.set_status("finished", **result)
     if split:
         summary.show_scores(result, list(scoring.metric_values["raw"]))
@@ -96,6 +99,10 @@ def conclude(job: Job, run: Run, scoring: Scoring, result: dict[str, Any], logge
             else f"after {state.stale} validation(s) without a better one"
         )
         say(f"Stopped early, {why}.")
+    if state.step and state.best and not state.best["step"]:
+        say("No epoch beat the probe on validation, so the probe is kept.")
+    if suspects:
+        say("The likely wrong labels and the outliers are shown in report.html, and ranked in suspects.csv.")
     summary.tell_of_speed(result, data)
     say(f"Run folder: {run.folder.shown}")
 

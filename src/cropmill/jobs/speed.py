@@ -26,6 +26,7 @@ def has_own_code(job: Job) -> bool:
 
 def compiles_model(run: Run, hardware: Hardware) -> bool:
     repays = hardware.accelerator == "cuda" and run.data.total_steps >= COMPILE_FROM
+    repays &= not run.settings.model.cached_views
     return repays if run.settings.model.compile is None else run.settings.model.compile
 
 
@@ -33,6 +34,7 @@ def speedups(job: Job, run: Run, network: nn.Module, hardware: Hardware) -> Spee
     trainer, replays = run.settings.trainer, run.settings.model.cuda_graph
     obstacles = {
         "it needs a CUDA GPU": hardware.accelerator != "cuda",
+        "model.cached_views runs only a part of the network": bool(run.settings.model.cached_views),
         "FSDP talks to the other ranks in the middle of a pass": trainer.strategy == "fsdp",
         "trainer.sync_batchnorm talks to the other ranks in the middle of a pass": trainer.sync_batchnorm
         and hardware.ranks > 1,

@@ -15,6 +15,7 @@ from cropmill.errors import UserError
 from cropmill.files import without_passwords
 from cropmill.jobs.clashes import refuse_idle_for_data
 from cropmill.jobs.recovered_split import division_for, recovered
+from cropmill.jobs.tiers import suited
 from cropmill.jobs.training_images import provenance_of
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
@@ -39,8 +40,13 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
     donor = settings.model.init_from and Trained.as_stored(
         settings.model.init_from, job.config["trust"], job.config_dir
     )
-    if (settings.model.freeze or settings.model.unfreeze) and not (donor or settings.model.pretrained):
-        raise UserError("freezing needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>.")
+    builds_on = (
+        "model.probe" if settings.model.probe else (settings.model.freeze or settings.model.unfreeze) and "freezing"
+    )
+    if builds_on and not (donor or settings.model.pretrained):
+        raise UserError(
+            f"{builds_on} needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>."
+        )
     if donor:
         settings = _with_model_of(donor.spec, job, settings)
         seen = provenance_of(donor.spec, donor.path, job, settings.data, settings.data.threads or cores)
@@ -54,6 +60,10 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
         data = ImageData.from_settings(settings, device, cores)
+    if settings.tiers and job.command == "train":
+        settings = suited(job, settings, device, len(data.train_split))
+        expected = _expected_by(donor.spec.preprocessing) if donor else None
+        data = ImageData.of_dataset(settings, data.dataset, device, data.threads, expected)
     if job.command == "train":
         refuse_idle_for_data(job, data)
     model = settings.model

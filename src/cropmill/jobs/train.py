@@ -19,6 +19,7 @@ from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
 from cropmill.jobs.concluding import conclude, score_best
 from cropmill.jobs.speed import compiles_model, has_own_code, speedups, too_small_a_batch
 from cropmill.jobs.starting import start_afresh, start_again
+from cropmill.jobs.transfer import prepare
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.record import record_attempt
@@ -33,6 +34,7 @@ from cropmill.runs.state import State
 from cropmill.runs.trained import code_named_by
 from cropmill.training.assembly import build_callbacks, build_logger, build_module, in_order
 from cropmill.training.callbacks.checkpointing import AtomicCheckpointIO
+from cropmill.training.callbacks.probing import KeepingProbe
 from cropmill.training.callbacks.scoring import Scoring
 from cropmill.training.callbacks.stopping import Agreeing
 from cropmill.training.hardware import Hardware
@@ -75,11 +77,14 @@ def work(job: Job) -> None:
 
     ending = None
     try:
+        if not run.is_done and (penalty := prepare(job, run, module, hardware, point)):
+            callbacks["probe"] = KeepingProbe(run, penalty)
         loggers = [*filter(None, [logger]), MetricsFile(run, history)]
         trainer = _trainer(job, run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
         with on_stop(agreeing.receive):
             if not run.is_done:
                 trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
+                module.cut = None  # the test is of the whole network, on images
             conclude(job, run, scoring, score_best(trainer, module, run, scoring, point), logger)
     except BaseException as error:
         ending = error
@@ -165,6 +170,7 @@ def _trainer(
     job: Job, run: Run, hardware: Hardware, module: Classifier, callbacks: list[Callback], loggers: list[Logger]
 ) -> Trainer:
     settings = run.settings.trainer
+    probes = any(isinstance(callback, KeepingProbe) for callback in callbacks)
     return hardware.trainer(
         settings,
         [AtomicCheckpointIO()],
@@ -178,4 +184,5 @@ def _trainer(
         gradient_clip_val=settings.gradient_clip_val,
         check_val_every_n_epoch=settings.check_val_every_n_epoch,
         log_every_n_steps=settings.log_every_n_steps,
+        **{"num_sanity_val_steps": -1 if probes else 0} if run.settings.model.probe else {},
     )

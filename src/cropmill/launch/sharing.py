@@ -7,7 +7,6 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TypeVar
 
 import psutil
 from filelock import FileLock
@@ -20,7 +19,6 @@ from cropmill.files import atomically
 from cropmill.launch.cluster import outside_launch
 from cropmill.system import memory_file
 
-T = TypeVar("T")
 VARIABLE, MEMORY = "CROPMILL_SHARED", "CROPMILL_SHARED_MEMORY"
 
 
@@ -54,7 +52,7 @@ def share_nothing() -> None:
     os.environ.pop(VARIABLE, None)
 
 
-def once(key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], bool] = lambda _: True) -> T:
+def once[T](key: object, make: Callable[[], T], is_worth_sharing: Callable[[T], bool] = lambda _: True) -> T:
     """The first to ask for `key` makes the value, and the others wait and read it. If it fails, the next tries."""
     if VARIABLE not in os.environ:
         return make()

@@ -16,17 +16,17 @@ def head_of(network: nn.Module) -> nn.Module:
     return layers[-1] if layers else network
 
 
-def _blocks(module: nn.Module, depth: int = 0) -> Iterator[nn.Module]:
+def blocks_of(module: nn.Module, depth: int = 0) -> Iterator[nn.Module]:
     for child in module.children():
         opens = type(child) in (nn.Sequential, nn.ModuleList) and depth < 2
-        yield from _blocks(child, depth + 1) if opens else [child]
+        yield from blocks_of(child, depth + 1) if opens else [child]
 
 
 def stage_numbers(network: nn.Module) -> dict[nn.Parameter, int]:
     """Each parameter's stage, counted back from the head, which is 0. A norm belongs to the block before it."""
     head = set(head_of(network).parameters())
     stages: list[list[nn.Parameter]] = [list(network.parameters(recurse=False))]  # such as position embeddings
-    for block in _blocks(network):
+    for block in blocks_of(network):
         own = [parameter for parameter in block.parameters() if parameter not in head]
         if any(parameter.ndim > 1 for parameter in own):
             stages.append([])

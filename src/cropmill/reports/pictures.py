@@ -11,6 +11,9 @@ from cropmill.data.decoding.photos import Photos
 from cropmill.data.decoding.pixels import image_of
 from cropmill.data.decoding.resizing import shrink_for
 
+Captioned = list[tuple[Image.Image, str]]
+PICTURES = 24  # in a gallery
+
 
 def thumbnail(photos: Photos, index: int, side: int = 128) -> Image.Image:
     longest = max(photos.size(index))

@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from cropmill.data.loading.loader import Loader
 from cropmill.data.split import Split
 from cropmill.files import as_yaml
 from cropmill.launch.job import Job
 from cropmill.reports.charts import Series, confusion_image, line_chart
-from cropmill.reports.pictures import as_pictures, thumbnail
+from cropmill.reports.pictures import PICTURES, Captioned, as_pictures, thumbnail
 from cropmill.reports.render import write_page
 from cropmill.reports.summary import score_table
 from cropmill.runs.history import FIGURES, columns_for, read_history
@@ -21,8 +20,6 @@ from cropmill.training.datamodule import ImageData
 from cropmill.training.metrics import Outcomes
 from cropmill.training.task import AnyOutcomes
 
-Captioned = list[tuple[Image.Image, str]]
-PICTURES = 24
 NAMED_CONFUSION_UP_TO = 20  # classes; with more, the matrix is a picture
 
 
@@ -40,6 +37,9 @@ def worst_mistakes(split: Split | None, outcomes: AnyOutcomes | None) -> Caption
 
 
 def augmented_samples(data: ImageData) -> Captioned:
+    """None, if training sees only evaluation's view."""
+    if data.settings.model.cached_views == 1 or not data.total_steps:
+        return []
     order, pipeline = data.train_order(), data.train_pipeline()
     split = order.split.only(order.rows(0)[:: order.views][:PICTURES])
     batch = next(
@@ -57,6 +57,7 @@ def write_report(
     classes: Sequence[str],
     mistakes: Captioned,
     samples: Captioned,
+    suspects: Mapping[str, Captioned] | None = None,
 ) -> None:
     rows, usual = read_history(job.folder.metrics), columns_for(FIGURES)
     curves = {
@@ -83,6 +84,7 @@ def write_report(
         charts=[chart for chart in charts if chart],
         mistakes=mistakes,
         samples=samples,
+        suspects=suspects or {},
         config=as_yaml(job.config),
         per_class=outcomes.class_table(classes) if outcomes else {},
         **_confusion(outcomes, classes),

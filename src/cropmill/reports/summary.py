@@ -40,15 +40,19 @@ def introduce(data: ImageData, spec: ModelSpec, network: nn.Module, hardware: Ha
     optimiser = (optim.target or optim.name).rpartition(".")[2]
     schedule = (settings.scheduler.get("_target_") or optim.schedule).rpartition(".")[2]
     cached = ", cached in memory" if "train" in data.cached_splits else ""
+    steps = f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; {data.epochs} epoch(s), {data.total_steps:,} steps"
+    phases = ["a logistic probe"] * model.probe + [steps] * bool(data.total_steps)
+    trained = f"; the head and {model.tail} stage(s) are trained" if model.tail and model.freeze else ""
+    augmented = f"{settings.choices['aug']}{': ' if ops else ''}{ops}"
+    if views := model.cached_views:
+        others = f", and {views - 1} of {augmented}" if views > 1 else ""
+        augmented = f"the frozen stages run once, for evaluation's view{others}"
     facts(
         {
             "data": f"{settings.choices['data']}: {counts}; {len(data.classes):,} classes; {height}×{width}{cached}",
-            "aug": f"{settings.choices['aug']}{': ' if ops else ''}{ops}",
-            "model": (f"{spec.architecture.name}, {_millions(network):.2f} M parameters, {start}"),
-            "optim": (
-                f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; "
-                f"{data.epochs} epoch(s), {data.total_steps:,} steps"
-            ),
+            "aug": augmented,
+            "model": f"{spec.architecture.name}, {_millions(network):.2f} M parameters, {start}{trained}",
+            "optim": ", and then ".join(phases),
             "device": hardware,
         }
     )

@@ -18,7 +18,7 @@ VERSION = 2
 # What a job writes, and so what may not be in its folder before.
 FILES = (
     "config.yaml", "result.json", "run.json", "metrics.csv", "report.html", "predictions.csv", "skipped.txt", "log.txt",
-    "error.txt", "signatures.npz", "checkpoints/best.ckpt", "checkpoints/last.ckpt",
+    "error.txt", "signatures.npz", "suspects.csv", "checkpoints/best.ckpt", "checkpoints/last.ckpt",
 )  # fmt: skip
 
 
@@ -83,6 +83,10 @@ class RunFolder:
     @property
     def predictions(self) -> Path:
         return self.path / "predictions.csv"
+
+    @property
+    def suspects(self) -> Path:
+        return self.path / "suspects.csv"
 
     @property
     def pulse(self) -> Path:

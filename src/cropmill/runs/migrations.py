@@ -22,7 +22,7 @@ LATER_KEYS: dict[str, Plain] = {  # each with the value that means what was done
         "multi_label": False,
         "label_separator": None,
     },
-    "model": {"cuda_graph": None},
+    "model": {"cuda_graph": None, "tail": None, "probe": False, "cached_views": None, "token_drop": None},
     "test": {"enabled": True},
     "logger": {"run_name": None},
 }
@@ -50,7 +50,8 @@ def config_from_format_1(config: Plain) -> Plain:
 
 
 def with_later_keys(config: Plain) -> Plain:
-    return config | {name: keys | config[name] for name, keys in LATER_KEYS.items() if name in config}
+    tiers: Plain = {"tiers": []} if "optim" in config else {}
+    return tiers | config | {name: keys | config[name] for name, keys in LATER_KEYS.items() if name in config}
 
 
 def state_from_format_1(state: Plain) -> Plain:

@@ -20,3 +20,4 @@ class State:
     best_value: float | None = None  # of the monitored figure
     stale: int = 0  # times that it has been logged since it last improved
     stopped_short_of: int | None = None  # the planned number of steps, if a callback has ended the run sooner
+    penalty: float | None = None  # that `model.probe` chose, once its head has been scored

@@ -4,11 +4,9 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from cropmill.errors import UserError
 
-T = TypeVar("T")
 PAUSES = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # seconds, before each further try
 UNREACHED_TRIES = 3  # a machine that is simply offline is told soon
 CUT_OFF, UNREACHED = "it was cut off", "there is no connection"
@@ -50,7 +48,7 @@ def diagnosis(error: BaseException) -> tuple[str, bool] | None:
     return (UNREACHED, True) if "Connect" in names else None
 
 
-def persistently(attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
+def persistently[T](attempt: Callable[[], T], progress: Callable[[], int] = int) -> T:
     """Tries again after a fault that may pass. The count of tries starts anew whenever `progress` is at a new high."""
     failures, furthest = 0, progress()
     while True:

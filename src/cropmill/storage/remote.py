@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cropmill.errors import UserError
 from cropmill.storage.blocks import POLL, Blocks
@@ -15,7 +15,6 @@ from cropmill.storage.cache import cache_path, reserve
 from cropmill.storage.network import diagnosis, persistently
 from cropmill.storage.stored import ChangedError, StoredFile
 
-T = TypeVar("T")
 Bytes = bytes | memoryview
 REQUESTS = 32  # at a time, for single images
 FILLERS = 4  # threads that fetch whole files in the background
@@ -62,7 +61,7 @@ class Store:
             _mark_of(url).parent.mkdir(0o700, parents=True, exist_ok=True)
             _mark_of(url).touch()
 
-    def call(self, request: Callable[[], T], name: str) -> T:
+    def call[T](self, request: Callable[[], T], name: str) -> T:
         """With retries. A missing file raises FileNotFoundError, and any other fault of the store one line."""
         try:
             return persistently(request)

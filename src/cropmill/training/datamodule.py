@@ -18,7 +18,8 @@ from cropmill.console import say
 from cropmill.data.dataset import Dataset
 from cropmill.data.decoding.photos import Photos
 from cropmill.data.loading.cache import CachedPhotos
-from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.features import FeatureLoader, Features
+from cropmill.data.loading.loader import Epochs, Loader
 from cropmill.data.loading.order import Order
 from cropmill.data.split import Split
 from cropmill.data.splitting.provenance import Provenance
@@ -51,7 +52,8 @@ class ImageData(LightningDataModule):
         self.start: tuple[int, int] | None = None  # the epoch and batch that training resumes at
         self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
         self.is_in_sweep = False
-        self._loaders: dict[tuple[str, torch.device, int], Loader] = {}
+        self.features: dict[str, list[Features]] = {}  # each view's, for the splits that are read as those
+        self._loaders: dict[tuple[str, torch.device, int], Epochs] = {}
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
         # Built now, so that a faulty list of ops is refused before anything else is done.
         self.eval_pipeline = preprocessing.pipeline(dataset.first.image_size, dataset.first.channels)
@@ -113,9 +115,11 @@ class ImageData(LightningDataModule):
     @cached_property
     def total_steps(self) -> int:
         epochs, steps = self.settings.trainer.max_epochs, self.settings.trainer.max_steps
-        if steps and not epochs:
+        if steps and epochs is None:
             return steps
-        return min((epochs or self.settings.data.recipe.epochs) * self.steps_per_epoch, steps or 2**62)
+        return min(
+            (self.settings.data.recipe.epochs if epochs is None else epochs) * self.steps_per_epoch, steps or 2**62
+        )
 
     @property
     def epochs(self) -> int:
@@ -126,7 +130,7 @@ class ImageData(LightningDataModule):
         data = self.settings.data
         if data.compile is not None:
             return data.compile
-        if self.dataset.train is None:
+        if self.dataset.train is None or self.settings.model.cached_views:
             return False
         samples = self.epochs * min(
             self.batches_per_epoch * data.batch_size, len(self.train_split) * self.settings.aug.views
@@ -164,7 +168,7 @@ class ImageData(LightningDataModule):
         return self._pipelines[size]
 
     @property
-    def _cache_share(self) -> float:
+    def cache_share(self) -> float:
         return self.settings.data.cache_share if self.settings.data.cache == "auto" else 0.9
 
     @cached_property
@@ -180,7 +184,7 @@ class ImageData(LightningDataModule):
         photos, side = train.images, min(self.train_pipeline().size)
         rows = np.union1d(train.rows, val.rows if val and val.images is photos else train.rows)
         key = provenance.fingerprint, self.preprocessing.pixels, side, len(photos), xxh3_64_hexdigest(rows.tobytes())
-        room = free_memory() * jobs_at_once() * self._cache_share
+        room = free_memory() * jobs_at_once() * self.cache_share
         path = lasting_memory(key, lambda: CachedPhotos.bytes_needed(photos, rows, side) <= room)
         return (rows, path) if path else None
 
@@ -193,12 +197,14 @@ class ImageData(LightningDataModule):
     @cached_property
     def cached_splits(self) -> frozenset[str]:
         """Those that fit: training photos first, then the resized validation and test images."""
+        if self.settings.model.cached_views:
+            return frozenset()
         data, chosen = self.settings.data, {"train"} if self._sweeps_cache else set()
         repeats = self.dataset.train is not None and self.epochs > 1
         if data.cache == "none" or (data.cache == "auto" and not repeats):
             return frozenset(chosen)
         free = free_memory()
-        room = free * self._cache_share
+        room = free * self.cache_share
         for name, split in self.dataset.splits.items():
             if not isinstance(split.images, Photos) or name in chosen:
                 continue
@@ -231,17 +237,17 @@ class ImageData(LightningDataModule):
         self.check_scored()
         return replace(order, split=getattr(self.dataset, name) or order.split.only(order.split.rows[:0]))
 
-    def train_dataloader(self) -> Loader:
+    def train_dataloader(self) -> Epochs:
         loader = self._loader("train", self.train_split)
         if self.start:
             (loader.epoch, loader.first_batch), self.start = self.start, None
         return loader
 
-    def val_dataloader(self) -> Loader | list[Loader]:
+    def val_dataloader(self) -> Epochs | list[Loader]:
         """An empty list if there is no such split, which is also how Lightning is told."""
         return self._loader("val", self.dataset.val) if self.dataset.val else []
 
-    def test_dataloader(self) -> Loader | list[Loader]:
+    def test_dataloader(self) -> Epochs | list[Loader]:
         if self.scored:
             return [self._eval_loader(split, preprocessing) for split, preprocessing in self.scored]
         return self._loader("test", self.dataset.test) if self.dataset.test else []
@@ -257,13 +263,14 @@ class ImageData(LightningDataModule):
                 seconds, loader.seconds_waited = seconds + loader.seconds_waited, 0.0
         return seconds
 
+    def _eval_order(self, split: Split, size: tuple[int, int]) -> Order:
+        data, (device, rank, ranks) = self.settings.data, self._place()
+        busy = 0 if device.type == "cpu" else min(ranks * GPU_EVAL_PIXELS // math.prod(size), 8 * data.batch_size)
+        return Order(split, data.eval_batch_size or max(data.batch_size, busy), train=False, rank=rank, ranks=ranks)
+
     def _eval_loader(self, split: Split, preprocessing: Preprocessing, cache: bool = False) -> Loader:
-        data, pipeline = self.settings.data, preprocessing.pipeline(split.image_size, split.channels)
-        device, rank, ranks = self._place()
-        busy = (
-            0 if device.type == "cpu" else min(ranks * GPU_EVAL_PIXELS // math.prod(pipeline.size), 8 * data.batch_size)
-        )
-        order = Order(split, data.eval_batch_size or max(data.batch_size, busy), train=False, rank=rank, ranks=ranks)
+        pipeline, device = preprocessing.pipeline(split.image_size, split.channels), self._place()[0]
+        order = self._eval_order(split, pipeline.size)
         return Loader(order, pipeline, device=device, threads=self.threads, compiles=self.compiles, cache=cache)
 
     def train_order(self, rank: int = 0, ranks: int = 1) -> Order:
@@ -288,10 +295,15 @@ class ImageData(LightningDataModule):
             return self.device, torch.distributed.get_rank(), torch.distributed.get_world_size()
         return self.device, 0, 1
 
-    def _loader(self, name: str, split: Split) -> Loader:
+    def _loader(self, name: str, split: Split) -> Epochs:
         """The same loader each time, so that it goes on to the next epoch and keeps its cache."""
         device, rank, ranks = self._place()
-        if (name, device, ranks) not in self._loaders:
+        if (name, device, ranks) not in self._loaders and name in self.features:
+            order = (
+                self.train_order(rank, ranks) if name == "train" else self._eval_order(split, self.eval_pipeline.size)
+            )
+            self._loaders[name, device, ranks] = FeatureLoader(order, self.features[name], device)
+        elif (name, device, ranks) not in self._loaders:
             cache = name in self.cached_splits
             if name != "train":
                 loader = self._eval_loader(split, self.preprocessing, cache)

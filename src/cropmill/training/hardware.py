@@ -71,6 +71,14 @@ class Hardware:
         return launch.ranks if (launch := outside_launch()) else self.per_node * self.nodes
 
     @property
+    def own_device(self) -> torch.device:
+        """This rank's, for work that comes before Lightning's."""
+        if self.accelerator != "cuda":
+            return torch.device(self.accelerator)
+        rank = 0 if self.is_own_gpu else cluster_environment().local_rank()
+        return torch.device("cuda", rank if isinstance(self.devices, int) else self.devices[rank])
+
+    @property
     def cores(self) -> int:
         """This rank's share of the machine. srun may have bound it to that share already."""
         launch, env, usable = outside_launch(), os.environ, usable_cores()

@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy
 
 from cropmill.data.loading.loader import Batch
 from cropmill.models.build import logits_in
+from cropmill.models.cut import Cut
 from cropmill.models.parts import subsample_before_narrow_shortcuts
 from cropmill.training.optim import optimisation_for
 
@@ -23,6 +24,7 @@ class Classifier(LightningModule):
 
     run: "Run | None" = None  # these two are set by a job, and are None under a Trainer of your own
     scoring: "Scoring | None" = None
+    cut: Cut | None = None  # set while batches hold the frozen stages' output in place of images
 
     def __init__(self, network: nn.Module, criterion: Callable[..., Tensor] = cross_entropy) -> None:
         super().__init__()
@@ -32,6 +34,8 @@ class Classifier(LightningModule):
 
     def forward(self, images: Tensor) -> Tensor:
         """The logits, in float32. Validation, the test, predict and the exports all go through this."""
+        if self.cut:
+            return self.cut.rest(self.network, images).float()
         return logits_in(self.network(images.float().contiguous(memory_format=torch.channels_last))).float()
 
     def loss(self, batch: Batch) -> Tensor:

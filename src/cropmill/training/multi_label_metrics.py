@@ -117,7 +117,7 @@ class MultiLabelOutcomes:
         return {
             "map": float(precisions.mean()) if len(precisions) else 0.0,
             "f1_macro": float(f1(*counts).mean()),
-            "f1_micro": float(f1(*(own.sum() for own in counts))),
+            "f1_micro": float(f1(*np.sum(counts, 1))),
             "exact_match": float(self.right.mean()),
             "loss": float(self.losses.mean()),
             "count": len(self),

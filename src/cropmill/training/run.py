@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
@@ -14,8 +14,6 @@ from cropmill.runs.state import State
 from cropmill.training.datamodule import ImageData
 from cropmill.training.figures import Figures, merged
 from cropmill.training.task import Task, task_of
-
-T = TypeVar("T")
 
 
 class Run:
@@ -47,6 +45,8 @@ class Run:
     @property
     def is_done(self) -> bool:
         state, total, patience = self.state, self.data.total_steps, self.settings.trainer.patience
+        if self.settings.model.probe and state.penalty is None:
+            return False
         return (
             state.step >= total or state.stopped_short_of == total or (patience is not None and state.stale >= patience)
         )
@@ -73,7 +73,7 @@ class Run:
         dist.all_reduce(shared, dist.ReduceOp.MAX, self._group)
         return shared.tolist()
 
-    def gathered(self, value: T) -> list[T]:
+    def gathered[T](self, value: T) -> list[T]:
         """Each rank's."""
         if not self._has_group():
             return [value]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -58,10 +58,56 @@ def lives_on_device(order: Order, pipeline: Pipeline) -> bool:
     return size is not None and max(size) <= SMALL_SIDE and pipeline.one_size_throughout
 
 
-class Loader:
-    """Each full pass is a new epoch. The caller owns the tensors that it yields."""
+class Epochs:
+    """A loader's place in its order. Each full pass is a new epoch."""
 
     batch_sampler = None  # Lightning looks for this too
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.epoch = 0
+        self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
+        self._given = 0  # batches of the pass that is under way
+        self.seconds_waited = 0.0
+
+    def __len__(self) -> int:
+        """The batches of a whole epoch, which is what Lightning wants after a resume too."""
+        return len(self.order)
+
+    def state_dict(self) -> dict[str, int]:
+        """The next batch to be given. Lightning keeps this in its checkpoints."""
+        return {"epoch": self.epoch, "batch": self.first_batch or self._given}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.epoch, self.first_batch, self._given = state["epoch"], state["batch"], 0
+
+    @property
+    def sampler(self) -> "Epochs":
+        """Lightning, and loops written for a DistributedSampler, look here for `set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch != self.epoch:
+            self.epoch, self.first_batch, self._given = epoch, 0, 0
+
+    def __iter__(self) -> Iterator[Batch]:
+        asked = time.perf_counter()
+        epoch, first = self.epoch, self.first_batch
+        self.first_batch = 0
+        for number, batch in enumerate(self._batches(epoch, first), first):
+            if number == len(self.order) - 1:  # here, because a caller that counts batches never comes back for more
+                self.epoch = epoch + 1
+            self._given = (number + 1) % len(self.order)
+            self.seconds_waited += time.perf_counter() - asked
+            yield batch
+            asked = time.perf_counter()
+
+    def _batches(self, epoch: int, first: int) -> Iterator[Batch]:
+        raise NotImplementedError
+
+
+class Loader(Epochs):
+    """The caller owns the tensors that it yields."""
 
     def __init__(
         self,
@@ -80,12 +126,9 @@ class Loader:
         `pipeline_in` gives each epoch's pipeline, where that changes.
         """
         on_device = lives_on_device(order, pipeline)
-        self.order, self.pipeline = order, pipeline
+        super().__init__(order)
+        self.pipeline = pipeline
         self.engine = Engine(device, compiles, beside_threads=not on_device, sizes_vary=pipeline_in is not None)
-        self.epoch = 0
-        self.first_batch = 0  # where the next pass starts; with `epoch`, this is all the state there is
-        self._given = 0  # batches of the pass that is under way
-        self.seconds_waited = 0.0
         self.reorder: Callable[[Order], Order] | None = None  # asked as each pass begins
         self._pipeline_in = pipeline_in
         self._dtype = getattr(torch, dtype)
@@ -99,30 +142,7 @@ class Loader:
         else:
             self._feed = PhotoFeed(split.photos, normalisation, self.engine, threads, ResizedCache() if cache else None)
 
-    def __len__(self) -> int:
-        """The batches of a whole epoch, which is what Lightning wants after a resume too."""
-        return len(self.order)
-
-    def state_dict(self) -> dict[str, int]:
-        """The next batch to be given. Lightning keeps this in its checkpoints."""
-        return {"epoch": self.epoch, "batch": self.first_batch or self._given}
-
-    def load_state_dict(self, state: dict[str, int]) -> None:
-        self.epoch, self.first_batch, self._given = state["epoch"], state["batch"], 0
-
-    @property
-    def sampler(self) -> "Loader":
-        """Lightning, and loops written for a DistributedSampler, look here for `set_epoch`."""
-        return self
-
-    def set_epoch(self, epoch: int) -> None:
-        if epoch != self.epoch:
-            self.epoch, self.first_batch, self._given = epoch, 0, 0
-
-    def __iter__(self) -> Iterator[Batch]:
-        asked = time.perf_counter()
-        epoch, first = self.epoch, self.first_batch
-        self.first_batch = 0
+    def _batches(self, epoch: int, first: int) -> Iterator[Batch]:
         if self.reorder:
             self.order = self.reorder(self.order)
         if self._pipeline_in:
@@ -132,14 +152,7 @@ class Loader:
         start = first - first % per_block
         blocks = self._feed(self.pipeline, self._blocks(epoch, start, per_block))
         batches = (batch for fed in blocks for batch in self._finish(fed))
-        for number, batch in enumerate(_outside_autocast(batches, self.engine.device), start):
-            if number == len(self.order) - 1:  # here, because a caller that counts batches never comes back for more
-                self.epoch = epoch + 1
-            if number >= first:
-                self._given = (number + 1) % len(self.order)
-                self.seconds_waited += time.perf_counter() - asked
-                yield batch
-                asked = time.perf_counter()
+        return islice(_outside_autocast(batches, self.engine.device), first - start, None)
 
     def _blocks(self, epoch: int, start: int, per_block: int) -> Iterator[Block]:
         rows = self.order.rows(epoch)

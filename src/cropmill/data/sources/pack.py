@@ -120,7 +120,7 @@ class PackedPhotos(StoredPhotos):
         return str(self._names[index].as_py())
 
     def load(self, index: int) -> Record:
-        return self._verified(index, self._files[self._numbers[index]].view(*self._spans[index].tolist()))
+        return self._verified(index, self._files[int(self._numbers[index])].view(*self._spans[index].tolist()))
 
     def all_records(self) -> bytes:
         wholes = [file.view(0, file.size) for file in self._files]
@@ -135,7 +135,9 @@ class PackedPhotos(StoredPhotos):
         return record
 
     def _damaged(self, index: int) -> DamagedPackError:
-        return DamagedPackError(self._files[self._numbers[index]].name, f"is damaged where it holds {self.name(index)}")
+        return DamagedPackError(
+            self._files[int(self._numbers[index])].name, f"is damaged where it holds {self.name(index)}"
+        )
 
     def byte_count(self, index: int) -> int:
         return int(self._lengths[index])

@@ -41,9 +41,9 @@ class Checkpointing(BetweenSteps):
             or (every.every_n_steps and run.state.step % every.every_n_steps == 0)
             or (every.every_minutes and run.agreed_seconds - self._saved_at >= 60 * every.every_minutes)
         ):
-            self._save(trainer)
+            self.save(trainer)
 
-    def _save(self, trainer: Trainer) -> None:
+    def save(self, trainer: Trainer) -> None:
         """The best is replaced first, so that the last never tells of a best that isn't there."""
         run, folder = self.run, self.run.folder
         trainer.save_checkpoint(folder.best if run.is_best else folder.last, weights_only=False)

@@ -1,4 +1,4 @@
-"""Fine-tuning with frozen layers: `model.freeze` and `model.unfreeze`."""
+"""Fine-tuning with frozen layers: `model.freeze`, `model.tail` and `model.unfreeze`."""
 
 from typing import Any
 
@@ -16,13 +16,13 @@ class Freezing(Callback):
     def __init__(self, run: Run) -> None:
         self.run, self._model = run, run.settings.model
         self._norms: list[tuple[nn.Module, int]] = []
-        self._stages = self._thawed = 0
+        self._stages, self._thawed = 0, self._model.tail or 0
         self._rates: list[Any] = []
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
         if self._model.freeze and not self._model.unfreeze:
             for parameter, number in stage_numbers(pl_module.network).items():
-                parameter.requires_grad_(parameter.requires_grad and number == 0)
+                parameter.requires_grad_(parameter.requires_grad and number <= self._thawed)
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         """By now the network is on its device, and SyncBatchNorm has replaced its norms."""

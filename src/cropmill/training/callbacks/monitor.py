@@ -20,14 +20,21 @@ class Monitor(Checkpoint):
         self.run, self._scoring = run, scoring
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        row = self.run.unwritten | self.run.publish(trainer, "epoch")
+        self.run.write_row(trainer, row)
+        self.run.of_epoch |= row
+        self.judge(trainer)
+
+    def judge(self, trainer: Trainer) -> None:
+        """By the figures since it last did."""
         run, state, settings = self.run, self.run.state, self.run.settings.checkpoint
-        row = run.unwritten | run.publish(trainer, "epoch")
-        run.write_row(trainer, row)
-        figures, run.of_epoch = run.of_epoch | row, {}
+        figures, run.of_epoch = run.of_epoch, {}
         has_val, was_validated = run.data.dataset.val is not None, f"val/{run.task.headline}" in figures
         if has_val and not was_validated:
             return
         value = monitored(figures, settings.monitor, settings.sign)
+        if value is None and not state.step and run.data.total_steps:  # only a step would log it
+            return
         if value is None and (has_val or not settings.monitor.startswith("val/")):
             raise UserError(
                 f"checkpoint.monitor is '{settings.monitor}', which nothing logs in each epoch"

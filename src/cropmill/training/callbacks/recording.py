@@ -45,7 +45,7 @@ class Recording(BetweenSteps):
         self._end_step(trainer)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.sanity_checking:
+        if trainer.sanity_checking and not self.run.settings.model.probe:  # a probe is scored by that check
             self.run.figures.take("evaluation")
             return
         self.run.tick()
