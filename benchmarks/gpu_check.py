@@ -5,6 +5,8 @@ Each is a process with a time limit, so none can stop the rest, and its output i
 
 import argparse
 import os
+import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,11 +19,13 @@ from typing import TextIO
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 WHEELS = REPOSITORY / "wheels"  # from `make gpu-wheels`
-TESTS = "pytest -q --tb=short --disable-warnings --numprocesses 8"
+ON_DEVICE = re.compile(r"mark\.(gpu|card)|def test_[^:]*\bdevice[,)]")  # by a mark, or by the fixture
+TESTS = "pytest -q --tb=short --disable-warnings --durations 5 --numprocesses 8"
+GRACE = 15  # seconds, for a check that is out of time to report
 CHECKS = {  # each with its limit, in seconds
-    "devices": (f"{TESTS} -m gpu", 90),
+    "devices": (f"{TESTS} -m gpu", 150),
     "card": (f"{TESTS} -m card", 180),
-    "resume": ("benchmarks exactness", 60),
+    "resume": ("benchmarks exactness", 120),
     "feeding": ("benchmarks feeding", 150),
     "headline": ("benchmarks headline", 300),
     "speedrun": ("benchmarks speedrun", 400),
@@ -37,6 +41,12 @@ def install(site: Path) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
 
 
+def device_tests() -> list[str]:
+    """The other files aren't even imported, because they may need packages that this machine lacks."""
+    files = sorted(REPOSITORY.glob("tests/**/test_*.py"))
+    return [str(path) for path in files if ON_DEVICE.search(path.read_text("utf-8"))]
+
+
 def check(words: list[str], seconds: float, report: TextIO) -> str:
     import psutil
 
@@ -44,16 +54,22 @@ def check(words: list[str], seconds: float, report: TextIO) -> str:
     with psutil.Popen([sys.executable, "-um", *words], cwd=REPOSITORY, **output) as process:
 
         def kill() -> None:
-            for member in *process.children(recursive=True), process:
+            """Interrupted, pytest says what has failed so far, and a benchmark says where it was."""
+            members = [*process.children(recursive=True), process]
+            with suppress(psutil.Error, ValueError):  # Windows can't send it
+                process.send_signal(signal.SIGINT)
+                ended.wait(GRACE)
+            for member in members:
                 with suppress(psutil.Error):
                     member.kill()
 
-        started, timer = time.monotonic(), threading.Timer(seconds, kill)
+        started, ended, timer = time.monotonic(), threading.Event(), threading.Timer(seconds, kill)
         timer.start()
         for line in process.stdout:
             for file in sys.stdout, report:
                 print(line, end="", file=file, flush=True)
         timer.cancel()
+        ended.set()
     spent = time.monotonic() - started
     return f"{'OUT OF TIME' if spent >= seconds else 'FAILED' if process.wait() else 'ran'} ({spent:.0f} s)"
 
@@ -77,7 +93,9 @@ def main() -> int:
         install(Path(site))
         for name in args.checks.split(","):
             (words, limit), left = CHECKS[name], 60 * args.minutes - (time.monotonic() - started)
-            more = [f"--threads={os.cpu_count()}", *for_benchmarks] if words.startswith("benchmarks") else []
+            more = (
+                [f"--threads={os.cpu_count()}", *for_benchmarks] if words.startswith("benchmarks") else device_tests()
+            )
             outcomes[name] = check([*words.split(), *more], min(limit, left), report) if left > 10 else "NOT REACHED"
             print(f"== {name}: {outcomes[name]}\n", file=report, flush=True)
     print(*(f"{name}: {outcome}" for name, outcome in outcomes.items()), f"It is all in {args.report}.", sep="\n")

@@ -21,9 +21,8 @@ def sealed(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
         patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
         patch.setenv("WANDB_ERROR_REPORTING", "false")
-        if not torch.cuda.is_available():  # the tests run two at a time, and spinning threads would slow both
-            patch.setenv("OMP_NUM_THREADS", "1")
-            torch.set_num_threads(1)
+        patch.setenv("OMP_NUM_THREADS", "1")  # several tests run at a time, and spinning threads would slow them all
+        torch.set_num_threads(1)
         yield
 
 
