@@ -3,7 +3,8 @@
 seed: 0
 pdb: false                  # open the debugger where a job fails
 # Values for keys that are null, from the first tier that fits the device and the number of training images:
-# {accelerator: cpu, most_images: 500, values: {data.image_size: 224}}
+# {accelerator: cpu, most_images: 500, values: {data.image_size: 224}}. With if_familiar: true, validation must also
+# show that the pretrained features suit the images.
 tiers: []
 
 data:

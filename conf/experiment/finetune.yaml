@@ -12,4 +12,6 @@ aug: {scale: [0.5, 1.0]}
 model: {pretrained: true, probe: true, freeze: true}
 optim: {warmup: 0.1, default_lr: {pretrained: 2.0e-4}}
 tiers:
-  - values: {data.image_size: 112, model.tail: 3, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 3}
+  - if_familiar: true
+    values: {data.image_size: 112, model.tail: 3, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 3}
+  - values: {data.image_size: 112, model.tail: 6, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 3}

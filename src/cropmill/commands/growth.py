@@ -11,10 +11,13 @@ from cropmill.config.idle import given_keys, key_of
 from cropmill.errors import UserError
 from cropmill.launch.job import Job
 from cropmill.runs.folder import RunFolder, jobs_of
-from cropmill.runs.identity import AUTOMATIC, settings_of
+from cropmill.runs.identity import automatic_keys, settings_of
 
 # With model.init_from, the rest of that section becomes the donor's.
-OWN_MODEL_KEYS = "model.init_from", "model.drop_path", "model.freeze", "model.unfreeze", "model.cuda_graph"
+OWN_MODEL_KEYS = [
+    f"model.{name}"
+    for name in "init_from drop_path freeze unfreeze cuda_graph probe tail cached_views token_drop".split()  # noqa: SIM905
+]
 
 
 def place(jobs: Sequence[Job]) -> dict[int, RunFolder]:
@@ -34,7 +37,7 @@ def place(jobs: Sequence[Job]) -> dict[int, RunFolder]:
         job.make_paths_absolute()
         alike = there[_identity(job.config, job.folder.path)]
         typed = {
-            word for word in job.overrides if key_of(word) in AUTOMATIC
+            word for word in job.overrides if key_of(word) in automatic_keys(job.config)
         }  # a run that was given the same comes first
         fitting = (pair for pair in alike if _could_settle_as(job, pair[1]))
         if match := max(fitting, key=lambda pair: len(typed.intersection(pair[1]["overrides"])), default=None):
@@ -74,7 +77,7 @@ def _identity(config: Mapping[str, Any], folder: Path) -> str:
         key: value
         for key, value in settings.items()
         if value is not None
-        and key not in AUTOMATIC
+        and key not in automatic_keys(config)
         and not (is_donors and key.startswith("model.") and key not in OWN_MODEL_KEYS)
     }
     return json.dumps(kept, sort_keys=True)
@@ -93,4 +96,4 @@ def _could_settle_as(job: Job, stored: Mapping[str, Any]) -> bool:
             else asked[key] == settled[key]
         )
 
-    return all(map(agrees, AUTOMATIC))
+    return all(map(agrees, automatic_keys(job.config)))

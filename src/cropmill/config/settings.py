@@ -276,6 +276,7 @@ class Tier:
     values: dict[str, FiniteFloat | int]  # numbers only, so that a stored run's tiers can name no code
     accelerator: Literal["cpu", "cuda", "mps"] | None = None
     most_images: Count | None = None
+    if_familiar: bool = False
 
 
 def section[T](cls: type[T], values: Mapping[str, Any], where: str) -> T:

@@ -1,6 +1,8 @@
 """The network and data that training starts with."""
 
 import inspect
+import time
+from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -15,8 +17,9 @@ from cropmill.errors import UserError
 from cropmill.files import without_passwords
 from cropmill.jobs.clashes import refuse_idle_for_data
 from cropmill.jobs.recovered_split import division_for, recovered
-from cropmill.jobs.tiers import suited
+from cropmill.jobs.tiers import fitting_tiers, suited
 from cropmill.jobs.training_images import provenance_of
+from cropmill.jobs.transfer import is_familiar
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
 from cropmill.models.parts import head_of
@@ -40,13 +43,10 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
     donor = settings.model.init_from and Trained.as_stored(
         settings.model.init_from, job.config["trust"], job.config_dir
     )
-    builds_on = (
-        "model.probe" if settings.model.probe else (settings.model.freeze or settings.model.unfreeze) and "freezing"
-    )
-    if builds_on and not (donor or settings.model.pretrained):
-        raise UserError(
-            f"{builds_on} needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>."
-        )
+    model = settings.model
+    if (model.freeze or model.unfreeze or model.probe) and not (donor or model.pretrained):
+        what = "model.probe" if model.probe else "freezing"
+        raise UserError(f"{what} needs trained weights. Set model.pretrained=true, or model.init_from=<run folder>.")
     if donor:
         settings = _with_model_of(donor.spec, job, settings)
         seen = provenance_of(donor.spec, donor.path, job, settings.data, settings.data.threads or cores)
@@ -60,10 +60,21 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
         data = ImageData.from_settings(settings, device, cores)
-    if settings.tiers and job.command == "train":
-        settings = suited(job, settings, device, len(data.train_split))
-        expected = _expected_by(donor.spec.preprocessing) if donor else None
-        data = ImageData.of_dataset(settings, data.dataset, device, data.threads, expected)
+    tiers, asked = fitting_tiers(settings, device, len(data.train_split)), deepcopy(job.config)
+    expected, started = _expected_by(donor.spec.preprocessing) if donor else None, time.perf_counter()
+    for tier in tiers:
+        job.config = deepcopy(asked)
+        data = ImageData.of_dataset(suited(job, settings, tier), data.dataset, device, data.threads, expected)
+        spec, network = _network_for(job, data, donor or None)
+        is_settled = not tier.if_familiar or settings.model.tail is not None or job.command != "train"
+        if is_settled or tier is tiers[-1] or is_familiar(data, network, hardware):
+            data.seconds_choosing = time.perf_counter() - started
+            return data, spec, network
+    return data, *_network_for(job, data, donor or None)
+
+
+def _network_for(job: Job, data: ImageData, donor: Trained | None) -> tuple[ModelSpec, nn.Module]:
+    settings = data.settings
     if job.command == "train":
         refuse_idle_for_data(job, data)
     model = settings.model
@@ -103,7 +114,7 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
     spec = replace(spec, thresholds=thresholds, finetune_lr_scale=model.finetune_lr_scale)
     if not keeps_head:
         task_of(spec).prepare(head_of(network), data.train_split)
-    return data, spec, network
+    return spec, network
 
 
 def start_again(

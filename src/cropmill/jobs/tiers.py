@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from cropmill.config.settings import Settings
+from cropmill.config.settings import Settings, Tier, section
 from cropmill.errors import UserError
 from cropmill.jobs.transfer import why_pixels_are_needed
 from cropmill.launch.job import Job
@@ -11,24 +12,31 @@ from cropmill.launch.job import Job
 CACHING = "model.cached_views", "model.token_drop"
 
 
-def suited(job: Job, settings: Settings, accelerator: str, images: int) -> Settings:
+def fitting_tiers(settings: Settings, accelerator: str, images: int) -> list[Tier]:
+    return [
+        tier
+        for tier in settings.tiers
+        if tier.accelerator in (None, accelerator) and images <= (tier.most_images or images)
+    ]
+
+
+def suited(job: Job, settings: Settings, tier: Tier) -> Settings:
     """The values are written into the job's config, so that a resumed run keeps them."""
-    for tier in settings.tiers:
-        if tier.accelerator in (None, accelerator) and images <= (tier.most_images or images):
-            settings = _filled(job, settings, {key: own for key, own in tier.values.items() if key not in CACHING})
-            if why_pixels_are_needed(job, settings, tier.values.get(CACHING[0], 0)):
-                return settings
-            return _filled(job, settings, tier.values)
-    return settings
+    settings = _filled(job, settings, {key: own for key, own in tier.values.items() if key not in CACHING})
+    views = tier.values.get("model.cached_views", 0)
+    needs_pixels = job.command != "train" or why_pixels_are_needed(job, settings, views)
+    return settings if needs_pixels else _filled(job, settings, tier.values)
 
 
 def _filled(job: Job, settings: Settings, values: Mapping[str, float]) -> Settings:
     for key, value in values.items():
-        section, _, name = key.partition(".")
-        if not isinstance(own := job.config.get(section), dict) or name not in own:
-            raise UserError(
-                f"tiers gives a value for '{key}', which isn't a setting. Name one, such as data.image_size."
-            )
-        own[name] = value if own[name] is None else own[name]
-    filled = Settings.of(job.config)
-    return replace(filled, logger=settings.logger, data=replace(filled.data, channels=settings.data.channels))
+        name, _, own = key.partition(".")
+        part: Any = getattr(settings, name, None)
+        if not (isinstance(job.config.get(name), dict) and hasattr(part, "options") and own in job.config[name]):
+            raise UserError(f"tiers gives a value for '{key}', which isn't a setting such as data.image_size.")
+        if getattr(part, own, job.config[name][own]) is None:
+            job.config[name][own] = value
+            checked = section(type(part), job.config[name], name)
+            field = own if hasattr(part, own) else "options"
+            settings = replace(settings, **{name: replace(part, **{field: getattr(checked, field)})})
+    return settings

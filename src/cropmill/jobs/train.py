@@ -103,7 +103,7 @@ def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint 
             data, spec, network = start_again(settings, point.spec, job.folder, hardware)
     else:
         data, spec, network = start_afresh(job, settings, hardware)
-    run = Run(data, job.folder, spec, point.state if point else State())
+    run = Run(data, job.folder, spec, point.state if point else State(seconds=data.seconds_choosing))
     run.weights, run.held_out = (point.weights, point.held_out) if point else ("raw", None)
     data.start, data.is_in_sweep = (run.state.epoch, run.state.batch), bool(job.sweep)
     data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start

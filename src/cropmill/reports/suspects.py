@@ -1,4 +1,4 @@
-"""suspects.csv, which ranks the training and validation images by how likely their labels are wrong; and its pictures."""
+"""suspects.csv, which ranks the images by how likely their labels are wrong, and the pictures of its worst."""
 
 import csv
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from cropmill.data.decoding.photos import Photos
 from cropmill.data.split import Split
 from cropmill.files import atomically, cell
 from cropmill.reports.pictures import PICTURES, Captioned, thumbnail
@@ -39,7 +40,7 @@ def suspects_in(path: Path, splits: Mapping[str, Split]) -> dict[str, Captioned]
     """Pictures of the table's likeliest wrong labels, and of its outliers."""
     if not path.exists():
         return {}
-    places = {}
+    places: dict[tuple[str | None, str | None], tuple[Photos, int]] = {}
     for name, split in splits.items():
         photos = split.photos
         places |= {(name, cell(photos.name(row))): (photos, row) for row in split.rows.tolist()}

@@ -15,6 +15,10 @@ LENGTHS = "trainer.max_epochs", "trainer.max_steps", "trainer.patience"
 PATHS = "data.root", "model.init_from", "module.teacher"  # a run makes these absolute
 
 
+def automatic_keys(config: Mapping[str, Any]) -> list[str]:
+    return [*AUTOMATIC, *(key for tier in config["tiers"] for key in tier["values"])]
+
+
 def is_setting(key: str) -> bool:
     return key not in CIRCUMSTANCES and key.partition(".")[0] not in CIRCUMSTANCES
 

@@ -10,19 +10,17 @@ NEIGHBOURS = 10
 MOST_COMPARED = 4096  # images that each is compared with, so that the time grows only as their number does
 
 
-def out_of_fold(examples: Examples, classes: int) -> Tensor:
+def out_of_fold(examples: Examples) -> Tensor:
     """Each image's probabilities, from heads that haven't seen it.
 
     Wrong labels blur those heads. So they are fitted twice, the second time without the labels that look wrong.
     """
-    folds, logits = folds_of(examples.labels), examples.features.new_zeros(len(examples.labels), classes)
+    folds, logits = folds_of(examples.labels), examples.features.new_zeros(len(examples.labels), examples.classes)
     trusted = torch.ones_like(folds, dtype=torch.bool)
     for _ in range(2):
-        penalty = best_head(
-            examples.only(trusted & (folds > 0)), examples.only(trusted & (folds == 0)), classes
-        ).penalty
+        penalty = best_head(examples.only(trusted & (folds > 0)), examples.only(trusted & (folds == 0))).penalty
         for fold in range(FOLDS):
-            head = next(heads(examples.only(trusted & (folds != fold)), classes, [penalty]))
+            head = next(heads(examples.only(trusted & (folds != fold)), [penalty]))
             logits[folds == fold] = head(examples.features[folds == fold])
         chances = logits.softmax(1) if examples.labels.ndim == 1 else logits.sigmoid()
         trusted = belief_in(examples.labels, chances) >= 0.1 * chances.amax(1).clamp(min=0.5)

@@ -52,6 +52,8 @@ class ImageData(LightningDataModule):
         self.start: tuple[int, int] | None = None  # the epoch and batch that training resumes at
         self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
         self.is_in_sweep = False
+        self.seconds_choosing = 0.0  # among the tiers, which counts as training
+        self.held_features: dict[str, Features] = {}  # all that have been opened
         self.features: dict[str, list[Features]] = {}  # each view's, for the splits that are read as those
         self._loaders: dict[tuple[str, torch.device, int], Epochs] = {}
         self._pipelines: dict[tuple[int, int], Pipeline] = {}

@@ -1,7 +1,7 @@
 """Running a network's frozen stages over a split, once for all the ranks, jobs and runs that need the same."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from cropmill.augment.random import Array
 from cropmill.console import tracked
-from cropmill.data.loading.features import Features
+from cropmill.data.loading.features import CHUNK, Features
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
 from cropmill.data.split import Split
@@ -21,6 +21,8 @@ from cropmill.models.cut import inputs_of
 from cropmill.storage.cache import reserve
 from cropmill.system import free_memory
 from cropmill.training.datamodule import ImageData
+from cropmill.training.hardware import Hardware
+from cropmill.training.probe import Examples, pooled
 from cropmill.training.views import autocast
 
 BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22, "mps": 1 << 21}  # a CPU is fastest while a batch fits its cache
@@ -36,6 +38,33 @@ class Trunk:
     device: torch.device
     precision: str
 
+    @classmethod
+    @contextmanager
+    def of(cls, data: ImageData, network: nn.Module, hardware: Hardware) -> Iterator["Trunk"]:
+        """The network is left as Lightning expects it."""
+        data.check_scored()
+        modes = {module: module.training for module in network.modules()}
+        network.to(hardware.own_device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        yield cls(data, network, hardware.own_device, hardware.precision)
+        network.cpu()
+        for module, training in modes.items():
+            module.training = training
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {name: split for name, split in self.data.dataset.splits.items() if name != "test"}
+
+    def examples(self, name: str, store: Features) -> Examples:
+        split = self.splits[name]
+        features = torch.cat([pooled(store[split.rows[at : at + CHUNK]]) for at in range(0, len(split), CHUNK)])
+        if not features.isfinite().all():
+            raise UserError(f"the network's features for {split.origin} aren't finite. Try trainer.precision=32-true.")
+        labels = torch.as_tensor(split.labels[split.rows], dtype=torch.float32 if split.is_multi_label else None)
+        strata = torch.from_numpy(split.strata[split.rows])
+        weights = 1 / strata.bincount()[strata] if self.data.settings.data.balance else torch.ones(len(split))
+        tensors = (own.to(self.device) for own in (features, labels, weights / weights.mean()))
+        return Examples(*tensors, classes=len(split.classes))
+
     def sample(self, split: Split, view: int = 0) -> Tensor:
         return next(iter(self._loader(split, self._rows_with(split)[:SAMPLE], view))).images
 
@@ -48,10 +77,10 @@ class Trunk:
         contents = dataset.provenance.fingerprint, _digest(dataset.provenance.contents.digests)
         images = contents, name, _digest(rows), self.data.preprocessing, drawn
         # The outputs for a few images stand for the weights, the precision and the code, the user's own too.
-        outputs = self._outputs(entries, self.sample(split, view))
+        asked, entries = entries, list(dict.fromkeys(entries))
+        outputs = dict(zip(entries, self._outputs(entries, self.sample(split, view)), strict=True))
         stores = [
-            self._store((images, entry, _digest(own)), rows, own.shape[1:])
-            for entry, own in zip(entries, outputs, strict=True)
+            self._store(ascii((images, entry, _digest(own))), rows, own.shape[1:]) for entry, own in outputs.items()
         ]
         for waits in False, True:  # first what no other process is working on
             lacking = [chunk for chunk in stores[0].chunks if any(store.lacks(chunk) for store in stores)]
@@ -60,7 +89,7 @@ class Trunk:
                     for store in stores:
                         claims.enter_context(store.claim(chunk, waits))
                     self._fill(stores, chunk, split, entries, view)
-        return stores
+        return [stores[entries.index(entry)] for entry in asked]
 
     def _fill(self, stores: Sequence[Features], chunk: int, split: Split, entries: Sequence[str], view: int) -> None:
         if any(store.lacks(chunk) for store in stores):
@@ -89,7 +118,9 @@ class Trunk:
         with autocast(self.device, self.precision):
             return [own.cpu().numpy() for own in inputs_of(self.network, entries, images)]
 
-    def _store(self, key: object, rows: Array, shape: Sequence[int]) -> Features:
+    def _store(self, key: str, rows: Array, shape: Sequence[int]) -> Features:
+        if key in self.data.held_features:
+            return self.data.held_features[key]
         settings, size = self.data.settings.data, 4 * len(rows) * int(np.prod(shape))
         room = settings.options.get("disk_cache_gb")
         folder = reserve({key: size}, room).get(key) if settings.cache == "auto" else None
@@ -98,7 +129,7 @@ class Trunk:
                 f"the frozen stages' output takes {size / 1e9:.1f} GB, which fits neither in memory nor, with "
                 "data.cache=auto, in the disk cache. Free some room, or set model.cached_views=0."
             )
-        return Features(rows, shape, folder)
+        return self.data.held_features.setdefault(key, Features(rows, shape, folder))
 
 
 def _digest(values: Array) -> str:
