@@ -41,6 +41,7 @@ class Inputs:
     threads: int
     only: str = ""
     epochs: int | None = None
+    seeds: int = 3
 
     def load(self, *overrides: str, device: str = "cpu") -> ImageData:
         common = ["model.pretrained=false", "data.val_fraction=0", f"data.threads={self.threads}", "data.cache=none"]
@@ -74,6 +75,13 @@ class Inputs:
             }
             (folder / name).write_bytes(pickle.dumps(batch))
         return self.scratch
+
+    @cached_property
+    def clothing(self) -> Path | None:
+        if (self.data / "clothing").exists():
+            return self.data / "clothing"
+        say(f"Not measured: this needs the dataset alexeygrigorev/clothing-dataset-small in {self.data / 'clothing'}.")
+        return None
 
     @cached_property
     def originals(self) -> list[Path]:

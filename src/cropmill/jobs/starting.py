@@ -19,7 +19,7 @@ from cropmill.jobs.clashes import refuse_idle_for_data
 from cropmill.jobs.recovered_split import division_for, recovered
 from cropmill.jobs.tiers import fitting_tiers, suited
 from cropmill.jobs.training_images import provenance_of
-from cropmill.jobs.transfer import is_familiar
+from cropmill.jobs.transfer import is_familiar, refuse_idle_cache
 from cropmill.launch.job import Job
 from cropmill.models.build import SMALL_STEM_UP_TO, Architecture, PretrainedInput
 from cropmill.models.parts import head_of
@@ -77,6 +77,7 @@ def _network_for(job: Job, data: ImageData, donor: Trained | None) -> tuple[Mode
     settings = data.settings
     if job.command == "train":
         refuse_idle_for_data(job, data)
+        refuse_idle_cache(job, settings)
     model = settings.model
     size = data.train_pipeline().size
     seed_host(settings.seed)

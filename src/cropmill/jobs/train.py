@@ -19,7 +19,7 @@ from cropmill.jobs.clashes import RefuseIdleOptimKeys, refuse_clashes
 from cropmill.jobs.concluding import conclude, score_best
 from cropmill.jobs.speed import compiles_model, has_own_code, speedups, too_small_a_batch
 from cropmill.jobs.starting import start_afresh, start_again
-from cropmill.jobs.transfer import prepare
+from cropmill.jobs.transfer import prepare, refuse_idle_cache
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.launch.record import record_attempt
@@ -98,6 +98,7 @@ def work(job: Job) -> None:
 
 def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint | None) -> tuple[Run, nn.Module]:
     if point:
+        refuse_idle_cache(job, settings)
         refuse_untrusted(code_named_by(point.spec), str(point.path), job.trusted, job.config_dir)
         with findable(code_named_by(point.spec), job.config_dir):
             data, spec, network = start_again(settings, point.spec, job.folder, hardware)

@@ -13,7 +13,7 @@ from cropmill.errors import UserError
 from cropmill.launch.cluster import is_first_rank
 from cropmill.launch.job import Job
 from cropmill.models.cut import Cut, entry_of, inputs_of
-from cropmill.models.parts import head_of
+from cropmill.models.parts import head_of, stage_numbers
 from cropmill.models.weights import load_weights
 from cropmill.reports.suspects import write_suspects
 from cropmill.runs import checkpoint
@@ -50,14 +50,17 @@ def why_pixels_are_needed(job: Job, settings: Settings, views: float = 1) -> str
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
+def refuse_idle_cache(job: Job, settings: Settings) -> None:
+    if settings.model.cached_views and (reason := why_pixels_are_needed(job, settings)):
+        raise UserError(f"model.cached_views can't take effect: {reason}. Change that, or start with it at 0.")
+
+
 def prepare(job: Job, run: Run, module: Classifier, hardware: Hardware, point: ResumePoint | None) -> float | None:
     """Gives the probe's penalty, if it has fitted one."""
     data, model, network = run.data, run.settings.model, module.network
     probes = model.probe and not point
     if not (probes or model.cached_views):
         return None
-    if model.cached_views and (reason := why_pixels_are_needed(job, run.settings)):
-        raise UserError(f"model.cached_views can't take effect: {reason}. Set model.cached_views=0.")
     if point:
         load_weights(module, checkpoint.load(point.path)[1]["state_dict"], strict=False)
     with Trunk.of(data, network, hardware) as trunk:
@@ -82,10 +85,13 @@ def prepare(job: Job, run: Run, module: Classifier, hardware: Hardware, point: R
 
 def is_familiar(data: ImageData, network: nn.Module, hardware: Hardware) -> bool:
     """Whether the network already knows such images: a probe on its features does well on validation, and clearly
-    better than one on what enters the tail. If not, its later stages are of little use until more of them learn."""
+    better than one on those of its first half. If not, its later stages are of little use until more of them learn."""
     say("Trying the pretrained features on these images.")
     with Trunk.of(data, network, hardware) as trunk:
-        entries = [entry_of(network, data.settings.model.tail or 1), entry_of(network, 0)]
+        middle = entry_of(network, max(max(stage_numbers(network).values()) // 2, 1))
+        trunk.pools, entries = [middle], [middle, entry_of(network, 0)]
+        if data.settings.model.cached_views:  # the same pass serves the training
+            entries.append(entry_of(network, data.settings.model.tail or 0))
         found = {name: trunk.features(split, entries) for name, split in trunk.splits.items()}
         early, late = (
             share_unexplained(*(trunk.examples(name, stores[place]) for name, stores in found.items()))
@@ -93,7 +99,7 @@ def is_familiar(data: ImageData, network: nn.Module, hardware: Hardware) -> bool
         )
     is_known = late <= min(MOST_UNEXPLAINED, LEAST_GAIN * early)
     say(
-        f"A probe leaves {late:.0%} of the validation loss of guessing, and {early:.0%} without the last stages: "
+        f"A probe's validation loss is {late:.0%} of a guess's, and {early:.0%} halfway through the network: "
         + ("the features suit these images." if is_known else "more of the network has to learn.")
     )
     return is_known

@@ -40,7 +40,8 @@ def introduce(data: ImageData, spec: ModelSpec, network: nn.Module, hardware: Ha
     optimiser = (optim.target or optim.name).rpartition(".")[2]
     schedule = (settings.scheduler.get("_target_") or optim.schedule).rpartition(".")[2]
     cached = ", cached in memory" if "train" in data.cached_splits else ""
-    steps = f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; {data.epochs} epoch(s), {data.total_steps:,} steps"
+    length = f"{data.epochs} epoch(s), {data.total_steps:,} steps"
+    steps = f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; {length}"
     phases = ["a logistic probe"] * model.probe + [steps] * bool(data.total_steps)
     trained = f"; the head and {model.tail} stage(s) are trained" if model.tail and model.freeze else ""
     augmented = f"{settings.choices['aug']}{': ' if ops else ''}{ops}"

@@ -1,6 +1,6 @@
 """Running a network's frozen stages over a split, once for all the ranks, jobs and runs that need the same."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -37,6 +37,7 @@ class Trunk:
     network: nn.Module
     device: torch.device
     precision: str
+    pools: Collection[str] = ()  # the entries of whose input only the mean is kept
 
     @classmethod
     @contextmanager
@@ -116,7 +117,8 @@ class Trunk:
 
     def _outputs(self, entries: Sequence[str], images: Tensor) -> list[Array]:
         with autocast(self.device, self.precision):
-            return [own.cpu().numpy() for own in inputs_of(self.network, entries, images)]
+            found = zip(entries, inputs_of(self.network, entries, images), strict=True)
+        return [(pooled(own) if entry in self.pools else own).cpu().numpy() for entry, own in found]
 
     def _store(self, key: str, rows: Array, shape: Sequence[int]) -> Features:
         if key in self.data.held_features:
