@@ -3,7 +3,7 @@ defaults:
   - command
   - _self_
 
-ckpt: null                  # a run folder or a checkpoint file; or give model=... model.pretrained=true
+ckpt: null                  # a run folder, a checkpoint or an exported .onnx file; or give model=... model.pretrained=true
 input: ???                  # an image, a folder, a list or table of paths, or a [list] of these
 output: predictions.csv     # or a .jsonl file
 top: 5                      # classes for each image

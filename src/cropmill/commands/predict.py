@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from rich.progress import MofNCompleteColumn
 
 from cropmill.arguments import Count, checked_value
 from cropmill.config.idle import no_effect
+from cropmill.config.idle_rules import is_onnx
 from cropmill.config.settings import Settings
 from cropmill.config.trust import findable
 from cropmill.console import bar, complain, say
@@ -28,16 +30,19 @@ from cropmill.data.sources.split_names import split_in
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path
-from cropmill.jobs.scoring import scoring_batch_size, trained_for
+from cropmill.jobs.scoring import onnx_model_for, scoring_batch_size, trained_for
 from cropmill.launch.job import Job
 from cropmill.models.parts import head_of
 from cropmill.reports.predictions import embedding_file, prediction_file
 from cropmill.runs.folder import shown
+from cropmill.runs.onnx_model import OnnxModel, side_by_side
 from cropmill.runs.trained import Trained, files_of
 from cropmill.system import keep_freed_memory, usable_cores
 from cropmill.training.devices import best_accelerator
 from cropmill.training.task import task_of
 from cropmill.training.views import logits_of
+
+Model = Trained | OnnxModel
 
 
 def run(jobs: Sequence[Job]) -> int:
@@ -56,7 +61,7 @@ def run(jobs: Sequence[Job]) -> int:
     if output.suffix.lower() not in (".csv", ".jsonl"):
         raise UserError(f"output is {output}, but it should end in .csv or .jsonl.")
     with findable(config, job.config_dir):
-        trained = trained_for(job, settings)
+        trained = onnx_model_for(job, settings) if is_onnx(config["ckpt"]) else trained_for(job, settings)
     if trained.spec.thresholds and job.was_given("top"):
         raise no_effect("top", "with several labels an image, every class gets a column")
     paths = [path for source in inputs for path in _images_in(source, config["data"], trained.spec.data)]
@@ -83,7 +88,7 @@ def run(jobs: Sequence[Job]) -> int:
     return int(not done)
 
 
-def _label_tables(trained: Trained) -> list[Path]:
+def _label_tables(trained: Model) -> list[Path]:
     """Those that the model learned from, which predictions must never replace."""
     root, found = Path(str(trained.spec.data.get("root"))), list[Path]()
     if str(trained.spec.data.get("_target_")).endswith(("sources.csv.csv", "sources.folder.folder")):
@@ -111,28 +116,33 @@ def _images_in(source: Path, given: Mapping[str, object], trained_with: Mapping[
 
 @torch.no_grad()
 def _predict(
-    job: Job, settings: Settings, trained: Trained, photos: Forgiving, paths: Sequence[str], output: Path, top: int
+    job: Job, settings: Settings, model: Model, photos: Forgiving, paths: Sequence[str], output: Path, top: int
 ) -> None:
-    accelerator = settings.trainer.accelerator
+    accelerator = "cpu" if isinstance(model, OnnxModel) else settings.trainer.accelerator
     device = torch.device(best_accelerator() if accelerator == "auto" else accelerator.replace("gpu", "cuda"))
-    pipeline, kind = trained.spec.preprocessing.pipeline(), task_of(trained.spec)
+    pipeline, kind = model.spec.preprocessing.pipeline(), task_of(model.spec)
     keep_freed_memory()
-    head = head_of(trained.network)
-    network = trained.for_scoring([pipeline.size]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     batch_size = scoring_batch_size(job, settings.data, pipeline.size, device.type)
     order = Order(Split(photos, np.zeros(len(paths)), ["unknown"]), batch_size, train=False)
     loader = Loader(order, pipeline, device=device, threads=settings.data.threads or usable_cores())
+    as_asked = partial(logits_of, precision=settings.test.precision, tta=settings.test.tta)
+    embedded: list[torch.Tensor] = []
+    if isinstance(model, OnnxModel):
+        scored = side_by_side(partial(as_asked, model.network), loader)
+    else:
+        head = head_of(model.network)
+        network = model.for_scoring([pipeline.size]).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if job.config["embeddings"]:
+            head.register_forward_pre_hook(lambda _, inputs: embedded.append(inputs[0]))
+        scored = ((batch, as_asked(network, batch.images)) for batch in loader)
 
     with ExitStack() as stack:
         add = stack.enter_context(prediction_file(output))
-        embedded: list[torch.Tensor] = []
         if job.config["embeddings"]:
             add_embeddings = stack.enter_context(embedding_file(given_path(job.config["embeddings"])))
-            head.register_forward_pre_hook(lambda _, inputs: embedded.append(inputs[0]))
         progress = stack.enter_context(bar(MofNCompleteColumn()))
         task = progress.add_task("Labelling", total=len(paths))
-        for batch in loader:
-            logits = logits_of(network, batch.images, settings.test.precision, settings.test.tta)
+        for batch, logits in scored:
             answers = kind.answers(logits, top).tolist()
             read = [(n, index) for n, index in enumerate(batch.indices.tolist()) if index not in photos.errors]
             add([{"path": paths[index], **kind.prediction(answers[n])} for n, index in read])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from cropmill.config.manifest import REMEMBERED
@@ -26,12 +27,14 @@ _SOURCE = (
 )
 _SCORING = (
     "data.batch_size data.eval_batch_size data.image_size data.eval_size data.crop_fraction data.crop_mode "
-    "data.interpolation data.compile data.cache test.tta test.precision trainer trainer.accelerator trust"
+    "data.interpolation test.tta test.precision trainer trainer.accelerator trust"
 )
 _DEVICES = "trainer.* trainer.devices trainer.num_nodes trainer.strategy sweep.parallel"
 READ_BY = {
-    "evaluate": f"{_DECODING} {_SOURCE} {_SCORING} {_DEVICES} data.recipe.only_own_classes metrics",
+    "evaluate": f"{_DECODING} {_SOURCE} {_SCORING} {_DEVICES} data.compile data.cache data.recipe.only_own_classes "
+    "metrics",
     "predict": f"{_DECODING} {_SCORING} data.path_column data.image_folder",
+    "export": "data.root trust",
     "pack": f"{_DECODING} {_SOURCE} data.stride data.fraction",
 }
 SERVED_BY = {
@@ -47,6 +50,11 @@ def reads_no_folder(target: str, name: object) -> bool:
     """`name` is `data.name`, which for shards is a repository's."""
     is_from_hub = target.endswith("sources.shards.shards") and bool(name)
     return is_from_hub or target.endswith(("sources.digits.digits", "sources.fake.fake"))
+
+
+def is_onnx(ckpt: object) -> bool:
+    path = Path(str(ckpt)).expanduser()
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
 def is_read(command: str, key: str, config: Flat) -> bool:
@@ -80,6 +88,7 @@ def asks_for_nothing(key: str, config: Flat) -> bool:
         "test.tta": "none",
         "test.enabled": True,
         "data.folds": None,
+        "data.cache": "none",
     }
     return value == anyway[key] if key in anyway else not value and not key.startswith(ZERO_MATTERS)
 
@@ -87,6 +96,8 @@ def asks_for_nothing(key: str, config: Flat) -> bool:
 def rules(command: str, config: Flat) -> Rules:
     if command in ("evaluate", "predict"):
         yield from _in_scoring(command, config)
+    elif command == "export":
+        yield from () if config["int8"] else [("data.root", "only int8=true reads images")]
     elif "data._target_" in config:
         yield from _about_data(config)
         yield from [("data.group_column", "a pack keeps no groups")] if command == "pack" else ()
@@ -98,6 +109,12 @@ def _in_scoring(command: str, config: Flat) -> Rules:
         yield "model", "the checkpoint brings its own network"
     if command == "predict" and config["trainer.devices"] != 1:
         yield "trainer.devices", "`cropmill predict` uses one device"
+    if command == "predict" and is_onnx(config["ckpt"]):
+        yield "embeddings", "an ONNX file gives only logits, and its run's checkpoint the rest"
+        if str(config["test.precision"]) not in ("32", "32-true"):
+            yield "test.precision", "an ONNX file computes in the types that it was exported with"
+        if config["trainer.accelerator"] not in ("auto", "cpu"):
+            yield "trainer.accelerator", "cropmill runs an ONNX file on the CPU"
     yield "trainer.precision", "scores are computed in test.precision"
     yield "aug data.mean data.std data.normalize data.white data.channels", "the weights bring their own preprocessing"
 

@@ -15,6 +15,7 @@ from torch import nn
 from cropmill.arguments import build
 from cropmill.augment.plan import Target
 from cropmill.augment.preprocessing import Preprocessing
+from cropmill.config.idle_rules import is_onnx
 from cropmill.config.settings import Settings
 from cropmill.config.trust import findable, outside_names, refuse_untrusted
 from cropmill.data import Files, Split
@@ -32,11 +33,16 @@ from cropmill.runs import checkpoint
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.code import OwnCode, changes_in
 from cropmill.runs.folder import RunFolder
+from cropmill.runs.onnx_model import weights_beside
 
 
 def weights_file(path: Path) -> Path:
     """A run folder stands for its best checkpoint."""
     path = path.expanduser()
+    if is_onnx(path):
+        raise UserError(
+            f"{path} is an ONNX file, which only `cropmill predict` can use. Give the run that it was exported from."
+        )
     if path.is_dir():
         folder = RunFolder(path)
         found = next((file for file in (folder.best, path / folder.best.name, folder.last) if file.exists()), None)
@@ -52,6 +58,8 @@ def files_of(ckpt: object) -> list[Path]:
     """What `ckpt=` reads, and the rest of its run."""
     if ckpt is None:
         return []
+    if is_onnx(ckpt):
+        return [given_path(ckpt), weights_beside(given_path(ckpt))]
     path = weights_file(given_path(ckpt))
     return [path, *(folder.files if (folder := RunFolder.holding(path)) else [])]
 
