@@ -7,6 +7,10 @@ trust: []                   # your own modules, which the checkpoint may then us
 format: null                # onnx, pt2 or safetensors; by default the output's suffix, or onnx
 output: null                # by default model.<format>
 overwrite: false            # replace an output that already exists
+int8: false                 # quantise an ONNX model; it is kept only if it loses at most a point on validation
+
+data:
+  root: null                # for int8, if the run's images have moved
 
 hydra:
   run: {dir: .}

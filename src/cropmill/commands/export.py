@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -19,10 +19,15 @@ from cropmill.config.extras import require
 from cropmill.console import facts
 from cropmill.errors import UserError
 from cropmill.files import claim_outputs, given_path, sync, writing
+from cropmill.jobs.serving import recipe_for
 from cropmill.launch.job import Job
 from cropmill.models.weights import load_weights
 from cropmill.runs.folder import shown
+from cropmill.runs.onnx_model import INPUT, OUTPUT, OnnxNetwork, weights_beside
 from cropmill.runs.trained import Trained, build_model, files_of
+
+if TYPE_CHECKING:
+    from cropmill.jobs.int8 import Int8
 
 TOLERANCE = 1e-3  # of a logit, as a share of the largest
 CHECKED_BATCHES = (1, 5)  # the export is traced with 2
@@ -35,7 +40,7 @@ def run(jobs: Sequence[Job]) -> int:
     if "onnx" in kinds:
         require("format=onnx", "onnx", "onnx", "onnxruntime", "onnxscript")
     read = [file for job in jobs for file in files_of(job.config["ckpt"])]
-    beside = [_weights_beside(output) for kind, output in zip(kinds, outputs, strict=True) if kind == "onnx"]
+    beside = [weights_beside(output) for kind, output in zip(kinds, outputs, strict=True) if kind == "onnx"]
     claim_outputs([*outputs, *beside], jobs[0].config["overwrite"], read)
     for job, kind, output in zip(jobs, kinds, outputs, strict=True):
         _export(job, kind, output)
@@ -49,15 +54,22 @@ def _kind_and_output(job: Job) -> tuple[str, Path]:
     output = given_path(config["output"] or f"model.{kind}")
     if output.suffix == ".ckpt":
         raise UserError(f"output is {output}, which could overwrite a checkpoint. Give it the suffix .{kind}.")
+    if checked_value(bool, config["int8"], "int8") and kind != "onnx":
+        raise UserError(f"int8=true is only for ONNX, and the format is {kind}. Set format=onnx, or leave out int8.")
     return kind, output
 
 
-def _weights_beside(output: Path) -> Path:
-    return output.with_name(f"{output.name}.data")
+def _int8_for(job: Job, trained: Trained, output: Path) -> "Int8":
+    from cropmill.jobs.int8 import Int8  # which needs the extra, and waits for the data's libraries
+
+    int8 = Int8(job, trained)
+    claim_outputs([output], job.config["overwrite"], int8.files)
+    return int8
 
 
 def _export(job: Job, kind: str, output: Path) -> None:
     trained = Trained.load(Path(str(job.config["ckpt"])), job.config["trust"], job.config_dir)
+    int8 = _int8_for(job, trained, output) if job.config["int8"] else None
     # `data` names folders on the machine that trained. Only cropmill, which reads safetensors, needs `images`.
     spec = replace(trained.spec, data={})
     spec = spec if kind == "safetensors" else replace(spec, images=None, temperature=1.0)
@@ -68,6 +80,7 @@ def _export(job: Job, kind: str, output: Path) -> None:
         "preprocessing": json.dumps(spec.preprocessing.described()),
         "temperature": json.dumps(spec.temperature),
         **({} if spec.thresholds is None else {"thresholds": json.dumps(spec.thresholds)}),
+        **({"serving": json.dumps(recipe)} if kind == "onnx" and (recipe := recipe_for(spec)) else {}),
     }
 
     for name in "torch.onnx", "torch.export", "onnxscript", "onnx_ir":
@@ -85,6 +98,10 @@ def _export(job: Job, kind: str, output: Path) -> None:
                 f"the export's logits differ from the checkpoint's by {difference:.1e}, "
                 "so it wasn't kept. Try another format."
             )
+        checks = {"checked": f"its logits match the checkpoint's to {difference:.1e}"}
+        if int8:
+            del exported  # or Windows would keep its files open
+            checks = int8.replace(temporary)
         written = [output.with_name(path.name) for path in sorted(temporary.parent.iterdir())]
     sizes = " and ".join(f"{shown(path)} ({path.stat().st_size / 1e6:.1f} MB)" for path in written)
     facts(
@@ -99,7 +116,7 @@ def _export(job: Job, kind: str, output: Path) -> None:
                 if spec.thresholds
                 else {}
             ),
-            "checked": f"its logits match the checkpoint's to {difference:.1e}",
+            **checks,
         }
     )
 
@@ -135,9 +152,8 @@ def _traced(trained: Trained, shape: tuple[int, ...]) -> Any:
 
 def _to_onnx(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
     import onnx_ir
-    import onnxruntime
 
-    names = {"input_names": ["images"], "output_names": ["logits"]}
+    names = {"input_names": [INPUT], "output_names": [OUTPUT]}
     converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
     graph = converted.model.graph
     for value in *graph.inputs, *graph.outputs:
@@ -146,9 +162,8 @@ def _to_onnx(program: Any, path: Path, metadata: dict[str, str]) -> Exported:
         node.metadata_props.clear()  # stack traces, with this machine's paths
     converted.model.metadata_props.update(metadata)
     fits = sum(value.const_value.nbytes for value in graph.initializers.values()) <= ONNX_FILE_BYTES
-    onnx_ir.save(converted.model, path, external_data=None if fits else _weights_beside(path).name)
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return lambda images: torch.from_numpy(session.run(None, {"images": images.numpy()})[0])
+    onnx_ir.save(converted.model, path, external_data=None if fits else weights_beside(path).name)
+    return OnnxNetwork(path)
 
 
 def _to_pt2(program: Any, path: Path, metadata: dict[str, str]) -> Exported:

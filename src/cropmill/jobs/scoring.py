@@ -61,4 +61,8 @@ def _as_asked(spec: ModelSpec, job: Job, data: DataSettings) -> ModelSpec:
 def scoring_batch_size(job: Job, data: DataSettings, size: tuple[int, int], accelerator: str, ranks: int = 1) -> int:
     """The user's, or else what suits the device. A dataset's own was chosen for training."""
     given = data.eval_batch_size or (job.was_given("data.batch_size") and data.batch_size)
-    return given or ranks * (max(CPU_BATCH_PIXELS // math.prod(size), 1) if accelerator == "cpu" else GPU_BATCH)
+    return given or ranks * (cpu_batch_size(size) if accelerator == "cpu" else GPU_BATCH)
+
+
+def cpu_batch_size(size: tuple[int, int]) -> int:
+    return max(CPU_BATCH_PIXELS // math.prod(size), 1)

@@ -28,13 +28,13 @@ def weights_beside(path: Path) -> Path:
 class OnnxNetwork:
     """Runs on the calling thread alone, and several threads may call it at once."""
 
-    def __init__(self, model: Path | bytes) -> None:
+    def __init__(self, path: Path) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4  # what fails is raised too
-        self.session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"], enable_fallback=False)
 
     def __call__(self, images: Tensor) -> Tensor:
         return torch.from_numpy(self.session.run([OUTPUT], {INPUT: images.contiguous().numpy()})[0])
@@ -71,7 +71,9 @@ class OnnxModel:
                 f"{weights_beside(path).name} if it had one, or export it again."
             ) from error
         try:
-            spec = ModelSpec.from_plain(json.loads(network.session.get_modelmeta().custom_metadata_map["cropmill"]), path)
+            spec = ModelSpec.from_plain(
+                json.loads(network.session.get_modelmeta().custom_metadata_map["cropmill"]), path
+            )
         except (KeyError, TypeError, ValueError, AttributeError):
             raise UserError(
                 f"{path} wasn't written by `cropmill export`, or has lost its metadata, so it names no classes or "
