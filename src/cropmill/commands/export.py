@@ -22,6 +22,7 @@ from cropmill.files import claim_outputs, given_path, sync, writing
 from cropmill.jobs.serving import recipe_for
 from cropmill.launch.job import Job
 from cropmill.models.weights import load_weights
+from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.folder import shown
 from cropmill.runs.onnx_model import INPUT, OUTPUT, OnnxNetwork, weights_beside
 from cropmill.runs.trained import Trained, build_model, files_of
@@ -70,18 +71,8 @@ def _int8_for(job: Job, trained: Trained, output: Path) -> "Int8":
 def _export(job: Job, kind: str, output: Path) -> None:
     trained = Trained.load(Path(str(job.config["ckpt"])), job.config["trust"], job.config_dir)
     int8 = _int8_for(job, trained, output) if job.config["int8"] else None
-    # `data` names folders on the machine that trained. Only cropmill, which reads safetensors, needs `images`.
-    spec = replace(trained.spec, data={})
-    spec = spec if kind == "safetensors" else replace(spec, images=None, temperature=1.0)
+    spec, metadata = trained.spec, metadata_of(trained.spec, kind)
     shape = (spec.preprocessing.channels, *spec.preprocessing.pipeline().size)
-    metadata = {
-        "cropmill": json.dumps(spec.to_plain()),
-        "classes": json.dumps(spec.classes),
-        "preprocessing": json.dumps(spec.preprocessing.described()),
-        "temperature": json.dumps(spec.temperature),
-        **({} if spec.thresholds is None else {"thresholds": json.dumps(spec.thresholds)}),
-        **({"serving": json.dumps(recipe)} if kind == "onnx" and (recipe := recipe_for(spec)) else {}),
-    }
 
     for name in "torch.onnx", "torch.export", "onnxscript", "onnx_ir":
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -119,6 +110,21 @@ def _export(job: Job, kind: str, output: Path) -> None:
             **checks,
         }
     )
+
+
+def metadata_of(spec: ModelSpec, kind: str) -> dict[str, str]:
+    # `data` names folders on the machine that trained. Only safetensors can be evaluated, and so needs `images`.
+    spec = replace(spec, data={})
+    spec = spec if kind == "safetensors" else replace(spec, images=None, temperature=1.0)
+    plain = {
+        "cropmill": spec.to_plain(),
+        "classes": spec.classes,
+        "preprocessing": spec.preprocessing.described(),
+        "temperature": spec.temperature,
+        "thresholds": spec.thresholds,
+        "serving": recipe_for(spec) if kind == "onnx" else None,
+    }
+    return {key: json.dumps(value) for key, value in plain.items() if value is not None}
 
 
 @contextmanager

@@ -90,7 +90,7 @@ class OnnxModel:
 
 
 def _signature(session: Any) -> list[tuple[str, bool, list[object]]]:
-    """Of the inputs and the first output: the name, whether it is float32 in any batch size, and the rest of the shape."""
+    """Of the inputs and the first output: the name, whether it is float32 in any batch size, and a row's shape."""
     return [
         (own.name, own.type == "tensor(float)" and not isinstance(next(iter(own.shape), 0), int), own.shape[1:])
         for own in (*session.get_inputs(), *session.get_outputs()[:1])

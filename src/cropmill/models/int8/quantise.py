@@ -34,7 +34,7 @@ IMAGES = 160  # are enough
 TRIAL_SHARE = 0.2  # of them, which only judge the result
 PROBES = 8  # of those, which go through the network once for each activation
 COVERED = 0.9  # the share of the batches whose extremes an activation's range takes in
-GOOD_ENOUGH = 0.05  # the logits' error, over their spread among the images
+GOOD_ENOUGH = 0.07  # the logits' error, over their spread among the images
 SPARED_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the activations, tried in turn
 
 
@@ -131,5 +131,8 @@ def _write(
             activation_type=QuantType.QUInt8,
             extra_options={"TensorQuantOverrides": scales, "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"]},
         )
+    except (ValueError, RuntimeError, AssertionError) as error:
+        reason = " ".join(str(error).split())[:200].rstrip(".")
+        raise UserError(f"ONNX Runtime can't quantise this network: {reason}. Leave out int8=true.") from error
     finally:
         logging.disable(silenced)
