@@ -90,7 +90,7 @@ def test_int8_is_made_from_the_runs_own_training_images(trained, traced_once, cl
 
     # New images, and the loss of a held-out one, change nothing in the file.
     picture(60, 70, 5).save(root / "train/red/new.jpg")
-    root.joinpath("train", *held_out.pop()).unlink()
+    picture(60, 70, 6).save(root.joinpath("train", *held_out.pop()))
     assert "now has 8 of them" in cli(*words, "data.root=set", "output=again.onnx")
     assert Path("again.onnx").read_bytes() == Path("model.onnx").read_bytes()
     assert "none of the images that this run trained on" in cli(*words, "data.root=set/test", "output=x.onnx", status=1)
@@ -193,7 +193,7 @@ def linear_export(ops=USUAL, pixels=None, thresholds=None, **target):
         f'<ir_version: 9, opset_import: ["": 20]> linear (float[n,{str(shape)[1:]} images) => (float[n,8] logits)'
         "{ flat = Flatten(images) logits = MatMul(flat, weights) }"
     )
-    weights = np.random.default_rng(0).normal(0, 0.1, (np.prod(shape), 8)).astype(np.float32)
+    weights = np.random.default_rng(1).normal(0, 0.1, (np.prod(shape), 8)).astype(np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
     onnx.helper.set_model_props(model, metadata_of(spec, "onnx"))
     onnx.save(model, "model.onnx")

@@ -26,14 +26,14 @@ from cropmill.models.int8.graph import (
     session_of,
     set_weights,
 )
+from cropmill.models.int8.ranges import Grid, Range
 from cropmill.models.int8.rounding import Rounding
-from cropmill.models.int8.sensitivity import Grid, harm_of_rounding
+from cropmill.models.int8.sensitivity import harm_of_rounding
 from cropmill.models.int8.smoothing import smooth
 
 IMAGES = 160  # are enough
 TRIAL_SHARE = 0.2  # of them, which only judge the result
 PROBES = 8  # of those, which go through the network once for each activation
-COVERED = 0.9  # the share of the batches whose extremes an activation's range takes in
 GOOD_ENOUGH = 0.07  # the logits' error, over their spread among the images
 SPARED_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of the activations, tried in turn
 
@@ -84,15 +84,15 @@ def _calibrate(
 ) -> tuple[dict[ir.Value, Grid], dict[ir.Node, tuple[Tensor, Tensor]]]:
     """Each activation's grid, and each layer's rounded weights with their steps."""
     roundings = {node: Rounding(node) for node in model.graph if is_layer(node)}
-    ends: dict[ir.Value, list[Any]] = {value: [] for part in integer_parts(model.graph) for value in part.rounded}
-    for seen in tracked(activations(model, list(ends), images, scratch), -(-len(images) // BATCH), "Calibrating"):
+    ranges = {value: Range() for part in integer_parts(model.graph) for value in part.rounded}
+    for seen in tracked(activations(model, list(ranges), images, scratch), -(-len(images) // BATCH), "Calibrating"):
         for value, own in seen.items():
-            ends[value].append([-float(own.min()), float(own.max())])
+            if not own.sum().isfinite():
+                raise UserError("this network's activations aren't finite. Export another checkpoint.")
+            ranges[value].observe(own)
         for layer, rounding in roundings.items():
             rounding.observe(seen[input_of(layer)], BATCH)
-    if not np.isfinite(list(ends.values())).all():
-        raise UserError("this network's activations aren't finite on its training images. Export another checkpoint.")
-    grids = {value: Grid.over(*np.quantile(own, COVERED, axis=0) * [-1, 1]) for value, own in ends.items()}
+    grids = {value: own.grid() for value, own in ranges.items()}
     return grids, {layer: own.rounded() for layer, own in tracked(roundings.items(), len(roundings), "Rounding")}
 
 

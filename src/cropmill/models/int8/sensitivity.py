@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -10,19 +9,7 @@ from torch import Tensor
 
 from cropmill.console import tracked
 from cropmill.models.int8.graph import constant, operation, saved, session_of
-
-
-class Grid(NamedTuple):
-    """The 256 values that an activation may take."""
-
-    scale: np.float32
-    zero_point: np.uint8
-
-    @classmethod
-    def over(cls, low: float, high: float) -> "Grid":
-        low, high = min(low, 0), max(high, 0)
-        scale = (high - low) / 255 or 1
-        return cls(np.float32(scale), np.uint8(round(-low / scale)))
+from cropmill.models.int8.ranges import Grid
 
 
 def harm_of_rounding(
