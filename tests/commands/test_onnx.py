@@ -4,7 +4,6 @@ import json
 import re
 import runpy
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

@@ -34,7 +34,7 @@ def harm_of_rounding(
 
     def logits(chosen: ir.Value | None) -> np.ndarray:
         switches = {f"{value.name}.is_rounded": np.array(value is chosen) for value in grids}
-        return np.asarray(session.run(None, {graph.inputs[0].name: images.numpy(), **switches})[0])
+        return np.asarray(session.run(None, {str(graph.inputs[0].name): images.numpy(), **switches})[0])
 
     exact = logits(None)
     return {
