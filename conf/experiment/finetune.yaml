@@ -10,8 +10,14 @@ defaults:
 data: {image_size: null, crop_mode: squash, batch_size: 16}
 aug: {scale: [0.5, 1.0]}
 model: {pretrained: true, probe: true, freeze: true}
-optim: {warmup: 0.1, default_lr: {pretrained: 2.0e-4}}
+optim: {warmup: 0.1, layer_decay: 0.8, default_lr: {pretrained: 1.3e-4}}
 tiers:
-  - if_familiar: true
-    values: {data.image_size: 112, model.tail: 3, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 3}
-  - values: {data.image_size: 112, model.tail: 6, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 3}
+  - accelerator: cpu
+    most_images: 600
+    values: {data.image_size: 168, model.tail: 4, model.cached_views: 3, model.token_drop: 0.5, trainer.max_epochs: 9}
+  - accelerator: cpu
+    if_familiar: true
+    values: {data.image_size: 126, model.tail: 3, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 2}
+  - accelerator: cpu
+    values: {data.image_size: 126, model.tail: 7, model.cached_views: 2, model.token_drop: 0.5, trainer.max_epochs: 5}
+  - values: {data.image_size: 224, model.tail: 7, trainer.max_epochs: 10}

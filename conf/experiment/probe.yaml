@@ -10,5 +10,5 @@ data: {image_size: null, crop_mode: squash}
 model: {pretrained: true, probe: true, freeze: true}
 trainer: {max_epochs: 0}
 tiers:
-  - {accelerator: cpu, values: {data.image_size: 112, model.cached_views: 1}}
+  - {accelerator: cpu, values: {data.image_size: 126, model.cached_views: 1}}
   - {values: {data.image_size: 224, model.cached_views: 1}}

@@ -57,7 +57,15 @@ FROZEN = "data=folder", "model.freeze=true", "model.tail=2", "trainer.max_epochs
 def test_training_on_the_cache_is_training_on_the_images(more, quick, words, donor, stored):
     quick(*words, *FROZEN, "aug=squash", *more.split(), "data.cache=none", "hydra.run.dir=plain")
     assert not stored
-    quick(*words, *FROZEN, "data.crop_mode=squash", "model.cached_views=1", *more.split(), "hydra.run.dir=cached")
+    quick(
+        *words,
+        *FROZEN,
+        "data.crop_mode=squash",
+        "data.crop_fraction=1",
+        "model.cached_views=1",
+        *more.split(),
+        "hydra.run.dir=cached",
+    )
     assert sum(stored) == 30
     assert any(Path("cache").glob("cropmill/data/*/0")) == ("ram" not in more)
     plain, cached, before = weights_of(Path("plain")), weights_of(Path("cached")), weights_of(donor, "best")

@@ -22,7 +22,7 @@ def blobs(count, seed, spread=1.5, classes=4):
 
 def reference(train, penalty):
     features = StandardScaler().fit(train.features)
-    model = LogisticRegression(alpha=penalty / float(train.weights.sum()), tol=1e-8, max_iter=1000)
+    model = LogisticRegression(alpha=penalty, tol=1e-8, max_iter=1000)
     model = model if train.labels.ndim == 1 else MultiOutputClassifier(model)
     model.fit(features.transform(train.features), train.labels.long().numpy(), sample_weight=train.weights.numpy())
     return lambda inputs: np.array(model.predict_proba(features.transform(inputs)))

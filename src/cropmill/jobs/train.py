@@ -77,7 +77,8 @@ def work(job: Job) -> None:
 
     ending = None
     try:
-        if not run.is_done and (penalty := prepare(job, run, module, hardware, point)):
+        penalty = None if run.is_done else prepare(job, run, module, hardware, point)
+        if run.settings.model.probe:
             callbacks["probe"] = KeepingProbe(run, penalty)
         loggers = [*filter(None, [logger]), MetricsFile(run, history)]
         trainer = _trainer(job, run, hardware, module, in_order(run, callbacks, scoring, agreeing, history), loggers)
@@ -171,7 +172,6 @@ def _trainer(
     job: Job, run: Run, hardware: Hardware, module: Classifier, callbacks: list[Callback], loggers: list[Logger]
 ) -> Trainer:
     settings = run.settings.trainer
-    probes = any(isinstance(callback, KeepingProbe) for callback in callbacks)
     return hardware.trainer(
         settings,
         [AtomicCheckpointIO()],
@@ -185,5 +185,5 @@ def _trainer(
         gradient_clip_val=settings.gradient_clip_val,
         check_val_every_n_epoch=settings.check_val_every_n_epoch,
         log_every_n_steps=settings.log_every_n_steps,
-        **{"num_sanity_val_steps": -1 if probes else 0} if run.settings.model.probe else {},
+        **{"num_sanity_val_steps": 0 if run.state.penalty else -1} if run.settings.model.probe else {},
     )

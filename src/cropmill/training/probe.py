@@ -12,7 +12,7 @@ from cropmill.models.build import logits_in
 from cropmill.models.cut import entry_of, inputs_of, is_close
 from cropmill.models.parts import head_of
 
-# On half the squared weights, against the sum of the losses: scikit-learn's 1 / C, for standardised features.
+# On half the squared weights, against the sum of the losses: scikit-learn's alpha, for standardised features.
 PENALTIES = tuple(10 ** (power / 2) for power in range(8, -5, -1))
 FOLDS = 5
 MOST_ITERATIONS = 100
