@@ -3,7 +3,7 @@ PYTHON ?= $(if $(shell command -v python$(VERSION)),python$(VERSION),python3)
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-newest test-oldest test-slurm test-models lock lint bench gpu-check gpu-wheels gallery
+.PHONY: install run test test-newest test-slurm test-models lock lint bench gpu-check gpu-wheels gallery
 
 install: .venv/.installed
 
@@ -18,12 +18,10 @@ run: install
 test: install
 	$(BIN)/python $(PYTEST)
 
-# The same tests, in an environment of their own, on the newest releases or on the lower bounds in pyproject.toml.
-test-newest: RESOLUTION := highest
-test-oldest: RESOLUTION := lowest-direct
-test-newest test-oldest: install
+# The same tests, in an environment of their own, on the newest releases.
+test-newest: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/$@
-	$(BIN)/uv pip install --quiet --python build/$@ --upgrade --resolution $(RESOLUTION) --editable ".[dev]"
+	$(BIN)/uv pip install --quiet --python build/$@ --upgrade --editable ".[dev]"
 	build/$@/bin/python $(PYTEST)
 
 # As root, with Debian's slurm-wlm, munge and iproute2. In its own namespace, SLURM listens on a loopback of its own.

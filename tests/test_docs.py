@@ -25,7 +25,7 @@ EXPERIMENTS = sorted(file.name.removesuffix(".yaml") for file in (files("cropmil
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("name", EXPERIMENTS)
+@pytest.mark.parametrize("name", [name for name in EXPERIMENTS if name != "probe"])  # which is in test_transfer.py
 def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
     """On a few random pixels, with all else as the experiment has it but the sizes and the pretrained weights."""
     monkeypatch.setenv("CROPMILL_JOB", "")  # so that what the job puts there is undone
@@ -37,7 +37,7 @@ def test_every_experiment_trains_for_a_few_steps(name, tmp_path, monkeypatch):
         data | small | {"_target_": "cropmill.data.sources.fake.fake", "channels": 1 if "mnist" in name else 3}
     )
     config["trainer"] |= {"max_steps": 2, "accelerator": "cpu"}
-    config["model"] |= {"depth": 1} if name == "imagenet_vit" else {"widen": 1} if "wrn" in name else {}
+    config["model"] |= {"depth": 1} if name in ("imagenet_vit", "finetune") else {"widen": 1} if "wrn" in name else {}
     train.work(Job("train", str(tmp_path), config | {"overrides": []}))
     assert result_of(tmp_path)["steps"] == 2
     assert result_of(tmp_path)["test"]["count"] == 1

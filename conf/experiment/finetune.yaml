@@ -9,7 +9,7 @@ defaults:
 
 data: {image_size: null, crop_mode: squash, batch_size: 16}
 aug: {scale: [0.5, 1.0]}
-model: {pretrained: true, probe: true, freeze: true}
+model: {pretrained: true, probe: "${model.pretrained}", freeze: "${model.pretrained}"}
 optim: {warmup: 0.1, layer_decay: 0.8, default_lr: {pretrained: 1.3e-4}}
 tiers:
   - accelerator: cpu

@@ -16,16 +16,21 @@ def fitting_tiers(settings: Settings, accelerator: str, images: int) -> list[Tie
     return [
         tier
         for tier in settings.tiers
-        if tier.accelerator in (None, accelerator) and images <= (tier.most_images or images)
+        if tier.accelerator in (None, accelerator) and images <= (tier.most_images or images) and (_has_trunk(settings) or not tier.if_familiar)
     ]
 
 
 def suited(job: Job, settings: Settings, tier: Tier) -> Settings:
     """The values are written into the job's config, so that a resumed run keeps them."""
-    settings = _filled(job, settings, {key: own for key, own in tier.values.items() if key not in CACHING})
+    later = CACHING if _has_trunk(settings) else (*CACHING, "model.tail")
+    settings = _filled(job, settings, {key: own for key, own in tier.values.items() if key not in later})
     views = tier.values.get("model.cached_views", 0)
     needs_pixels = job.command != "train" or why_pixels_are_needed(job, settings, views)
     return settings if needs_pixels else _filled(job, settings, tier.values)
+
+
+def _has_trunk(settings: Settings) -> bool:
+    return settings.model.freeze and not settings.model.unfreeze
 
 
 def _filled(job: Job, settings: Settings, values: Mapping[str, float]) -> Settings:
