@@ -1,6 +1,7 @@
 # @package _global_
 # Ours, for a folder of your own photos: experiment=probe data.root=<folder>. A logistic head on frozen features.
-# Nothing is published. Measured: see docs/recipes.md.
+# Nothing is published.
+# Measured: see docs/recipes.md.
 defaults:
   - override /data: folder
   - override /aug: resized_crop
