@@ -97,3 +97,14 @@ def test_train_resume_evaluate_and_predict(photos, quick, tmp_path, monkeypatch)
     ours, theirs = rows_of(tmp_path / "a.csv"), rows_of(tmp_path / "cpu/predictions.csv")
     assert [row["label"] for row in ours] == [row["label"] for row in theirs]
     assert len(np.load(tmp_path / "a.npy")) == 9
+
+
+def test_a_probe_and_a_cached_trunk_give_what_they_do_on_the_cpu(quick, photos, tmp_path):
+    common = "train", "data=folder", f"data.root={photos}", "data.image_size=16", "logger=csv", "trainer.precision=32"
+    quick(*common, "model=small_cnn", "model.pretrained=false", "trainer.max_steps=1", "hydra.run.dir=donor")
+    own = "model.init_from=donor", "model.probe=true", "model.freeze=true", "model.tail=1", "model.cached_views=1"
+    for name in "cpu", "cuda":
+        quick(*common, *own, "trainer.max_epochs=1", f"trainer.accelerator={name}", f"hydra.run.dir={name}")
+    ours, theirs = (result_of(tmp_path / name) for name in ("cuda", "cpu"))
+    assert ours["test"]["loss"] == pytest.approx(theirs["test"]["loss"], abs=0.02)
+    assert len(rows_of(tmp_path / "cuda/suspects.csv")) == 30

@@ -116,6 +116,7 @@ def test_a_probe_is_a_whole_run(more, quick, words, photos, donor):
     if result["val"]:
         quick("evaluate", "ckpt=r", "split=val", "hydra.run.dir=e")
         assert result_of(Path("e"))["val"]["loss"] == pytest.approx(result["val"]["loss"], abs=1e-4)
+    Path("r/suspects.csv").write_text("path;notes\na;checked\n")
     assert "has finished" in quick("train", "resume=r")
     quick("train", "resume=r", "trainer.max_epochs=1")
     assert result_of(Path("r"))["steps"] > 0
@@ -194,6 +195,9 @@ def test_validation_chooses_a_tier_that_fills_only_what_is_left_open(shares, mor
     config = RunFolder(Path("r")).config()
     assert (config["model"]["tail"], config["model"]["cached_views"], config["trainer"]["max_epochs"]) == expected
     assert result_of(Path("r"))["steps"] == 5 * expected[2]
+    if shares == (0.1, 0.1):  # as a second rank would, it starts from the settled config
+        quick("train", "from=r", "hydra.run.dir=again")
+        assert RunFolder(Path("again")).config()["model"] == config["model"]
 
 
 def test_finetune_needs_only_a_folder_and_its_sweep_grows(quick, words):
@@ -213,6 +217,7 @@ def test_finetune_needs_only_a_folder_and_its_sweep_grows(quick, words):
         ("experiment=finetune model.cached_views=1 aug.mixup=0.2", "work on batches of images"),
         ("experiment=finetune model.cached_views=1 aug=randaugment", "leaves aug nothing to do"),
         ("experiment=finetune model.cached_views=0 model.token_drop=0.2", "it needs model.cached_views"),
+        ("experiment=finetune aug.mixup=0.2 model.token_drop=0.2", "caches no tokens"),
         ("data=folder tiers=[{values:{model.tails:1}}]", "isn't a setting"),
         ("data=folder tiers=[{values:{loss._target_:os.system}}]", "tiers"),
     ],

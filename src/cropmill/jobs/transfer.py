@@ -51,6 +51,8 @@ def why_pixels_are_needed(job: Job, settings: Settings, views: float = 1) -> str
 
 
 def refuse_idle_cache(job: Job, settings: Settings) -> None:
+    if settings.model.token_drop and not settings.model.cached_views and job.was_given("model.token_drop"):
+        raise no_effect("model.token_drop", "this run caches no tokens")
     if settings.model.cached_views and (reason := why_pixels_are_needed(job, settings)):
         raise UserError(f"model.cached_views can't take effect: {reason}. Change that, or start with it at 0.")
 
@@ -85,7 +87,7 @@ def prepare(job: Job, run: Run, module: Classifier, hardware: Hardware, point: R
 
 def is_familiar(data: ImageData, network: nn.Module, hardware: Hardware) -> bool:
     """Whether the network already knows such images: a probe on its features does well on validation, and clearly
-    better than one on those of its first half. If not, its later stages are of little use until more of them learn."""
+    better than one halfway through it. If not, its later stages are of little use until more of them learn."""
     say("Trying the pretrained features on these images.")
     with Trunk.of(data, network, hardware) as trunk:
         middle = entry_of(network, max(max(stage_numbers(network).values()) // 2, 1))

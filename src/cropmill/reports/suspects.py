@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,22 +38,23 @@ def write_suspects(path: Path, splits: Mapping[str, Split], chances: Tensor, bel
 
 
 def suspects_in(path: Path, splits: Mapping[str, Split]) -> dict[str, Captioned]:
-    """Pictures of the table's likeliest wrong labels, and of its outliers."""
+    """Pictures of the table's likeliest wrong labels, and of its outliers. None, if the user has reshaped it since."""
     if not path.exists():
         return {}
-    places: dict[tuple[str | None, str | None], tuple[Photos, int]] = {}
+    places: dict[tuple[str, str], tuple[Photos, int]] = {}
     for name, split in splits.items():
         photos = split.photos
         places |= {(name, cell(photos.name(row))): (photos, row) for row in split.rows.tolist()}
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if (row.get("split"), row.get("path")) in places]
 
     def shown(row: dict[str, str], text: str) -> tuple[Image.Image, str]:
         return thumbnail(*places[row["split"], row["path"]]), f"{text}\n{Path(row['path']).name}"
 
-    wrong = [row for row in rows[:PICTURES] if row["suggested"] != row["label"]]
-    outliers = sorted(rows, key=lambda row: -float(row["outlier_score"]))[: min(PICTURES, len(rows) // 20)]
-    return {
-        "wrong": [shown(row, f"labelled {row['label']}, looks like {row['suggested']}") for row in wrong],
-        "outliers": [shown(row, row["label"]) for row in outliers],
-    }
+    with suppress(OSError, KeyError, TypeError, ValueError, csv.Error), path.open(encoding="utf-8", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if (row["split"], row["path"]) in places]
+        wrong = [row for row in rows[:PICTURES] if row["suggested"] != row["label"]]
+        outliers = sorted(rows, key=lambda row: -float(row["outlier_score"]))[: min(PICTURES, len(rows) // 20)]
+        return {
+            "wrong": [shown(row, f"labelled {row['label']}, looks like {row['suggested']}") for row in wrong],
+            "outliers": [shown(row, row["label"]) for row in outliers],
+        }
+    return {}
