@@ -3,7 +3,7 @@ PYTHON ?= $(if $(shell command -v python$(VERSION)),python$(VERSION),python3)
 BIN := .venv/bin
 PYTEST := -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-newest test-slurm test-models lock lint bench gpu-check gpu-wheels gallery
+.PHONY: install run test test-slow test-newest test-slurm test-models lock lint bench gpu-check gpu-wheels gallery
 
 install: .venv/.installed
 
@@ -16,7 +16,10 @@ run: install
 	$(BIN)/python train.py
 
 test: install
-	$(BIN)/python $(PYTEST)
+	$(BIN)/python $(PYTEST) -m "not slow"
+
+test-slow: install
+	$(BIN)/python $(PYTEST) -m slow
 
 # The same tests, in an environment of their own, on the newest releases.
 test-newest: install

@@ -11,7 +11,7 @@ jobs:
         with:
           python-version-file: .python-version
       - run: make lint
-      - run: make test
+      - run: make test test-slow
   # Windows, and macOS on ARM. The tests that send signals or use other POSIX calls are left to the job above.
   laptops:
     strategy:

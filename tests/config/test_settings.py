@@ -375,6 +375,7 @@ def network(num_classes, width, dropout):
 """
 
 
+@pytest.mark.slow
 def test_hydras_environment_callbacks_and_home_folder(tmp_path):
     (tmp_path / "mine.py").write_text(CALLBACK)
     words = "+hydra.callbacks.tell._target_=mine.Tell", "+hydra.job.env_set.MINE=yes", "model._target_=mine.network"

@@ -46,6 +46,7 @@ def test_it_matches_ddp_resumes_exactly_and_its_checkpoints_load_anywhere(cli, t
     )
 
 
+@pytest.mark.slow
 def test_muon_thawing_and_no_momentum_match_ddp(cli, tmp_path):
     cli(*RUN, "trainer.devices=1", "hydra.run.dir=donor")
     words = *RUN, "model.init_from=donor", "model.unfreeze=0.6", "optim=muon", "optim.momentum=0", "optim.lr=0.01"
@@ -54,6 +55,7 @@ def test_muon_thawing_and_no_momentum_match_ddp(cli, tmp_path):
     assert_alike(tmp_path / "fsdp", tmp_path / "ddp")
 
 
+@pytest.mark.slow
 def test_ddp_on_three_ranks_resumes_exactly_though_its_buckets_are_laid_out_anew(cli, tmp_path, monkeypatch):
     words = *RUN, "trainer.devices=3", "data.batch_size=48", "trainer.gradient_clip_val=null"
     for strategy in "ddp", "fsdp":

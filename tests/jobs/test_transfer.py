@@ -196,8 +196,13 @@ def test_validation_chooses_a_tier_that_fills_only_what_is_left_open(shares, mor
     assert (config["model"]["tail"], config["model"]["cached_views"], config["trainer"]["max_epochs"]) == expected
     assert result_of(Path("r"))["steps"] == 5 * expected[2]
     if shares == (0.1, 0.1):  # as a second rank would, it starts from the settled config
-        quick("train", "from=r", "hydra.run.dir=again")
-        assert RunFolder(Path("again")).config()["model"] == config["model"]
+        shutil.rmtree("r/checkpoints")
+        Path("r/result.json").unlink()
+        quick("train", "resume=r")
+        assert RunFolder(Path("r")).config()["model"] == config["model"]
+        found = iter((0.5, 0.1))
+        quick("train", "from=r", "hydra.run.dir=anew")
+        assert RunFolder(Path("anew")).config()["model"]["tail"] == 1
 
 
 def test_finetune_needs_only_a_folder_and_its_sweep_grows(quick, words):

@@ -102,6 +102,7 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_share_one_folder_and_agree_with_one_process(cwd):
     words = (
         *OWN,
@@ -139,6 +140,7 @@ def test_two_torchrun_nodes_share_one_folder_and_agree_with_one_process(cwd):
     assert len(list(Path(cwd, "outputs").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_under_submitit(cwd):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     words = "logger=csv", "trainer.max_steps=2", "trainer.accelerator=cpu", "hydra/launcher=submitit_local"

@@ -43,7 +43,7 @@ def untimed(folder):
     return [{k: v for k, v in row.items() if k not in timings} for row in rows_of(folder / "metrics.csv")]
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_run_of_own_parts_is_killed_and_ends_with_the_same_bits(devices, tmp_path, cli):
     words, again = ("train", *ALL_OWN, f"trainer.devices={devices}"), ("train", "resume=r", "trust=own_parts")
     cli(*words, "hydra.run.dir=whole")

@@ -277,7 +277,6 @@ class Tier:
     accelerator: Literal["cpu", "cuda", "mps"] | None = None
     most_images: Count | None = None
     if_familiar: bool = False
-    chosen: bool = False  # by this job, whose other ranks and later attempts then choose alike
 
 
 def section[T](cls: type[T], values: Mapping[str, Any], where: str) -> T:

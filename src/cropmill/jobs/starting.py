@@ -60,7 +60,7 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
         data = ImageData.from_settings(settings, device, cores)
-    tiers, asked = fitting_tiers(settings, device, len(data.train_split)), deepcopy(job.config)
+    tiers, asked = fitting_tiers(job, settings, device, len(data.train_split)), deepcopy(job.config)
     expected, started = _expected_by(donor.spec.preprocessing) if donor else None, time.perf_counter()
     for tier in tiers:
         job.config = deepcopy(asked)

@@ -12,17 +12,19 @@ from cropmill.launch.job import Job
 CACHING = "model.cached_views", "model.token_drop"
 
 
-def fitting_tiers(settings: Settings, accelerator: str, images: int) -> list[Tier]:
+def fitting_tiers(job: Job, settings: Settings, accelerator: str, images: int) -> list[Tier]:
+    """Once a job has chosen, its other ranks and its later attempts choose alike."""
+
     def fits(tier: Tier) -> bool:
         is_ruled_out = images > (tier.most_images or images) or (tier.if_familiar and not _has_trunk(settings))
         return tier.accelerator in (None, accelerator) and not is_ruled_out
 
-    return [tier for tier in settings.tiers if tier.chosen] or list(filter(fits, settings.tiers))
+    return [settings.tiers[job.config["tier"]]] if "tier" in job.config else list(filter(fits, settings.tiers))
 
 
 def suited(job: Job, settings: Settings, tier: Tier) -> Settings:
     """The values are written into the job's config, so that a resumed run keeps them."""
-    job.config["tiers"][settings.tiers.index(tier)]["chosen"] = True
+    job.config["tier"] = settings.tiers.index(tier)
     later = CACHING if _has_trunk(settings) else (*CACHING, "model.tail")
     settings = _filled(job, settings, {key: own for key, own in tier.values.items() if key not in later})
     views = tier.values.get("model.cached_views", 0)

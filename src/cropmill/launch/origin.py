@@ -15,7 +15,7 @@ from cropmill.config.trust import refuse_untrusted
 from cropmill.errors import UserError
 from cropmill.files import given_path
 from cropmill.runs.folder import RunFolder
-from cropmill.runs.identity import AUTOMATIC, PATHS, is_setting
+from cropmill.runs.identity import PATHS, automatic_keys, is_setting
 
 INHERITED = (
     "logger",
@@ -66,9 +66,10 @@ def rebased(config: Config, config_dir: str | None) -> Config:
     before = _composed(folder, tuple(_words(stored)), config_dir)
     keys = list(map(key_of, config["overrides"]))
     given, was = keys[keys.index("from") :], flattened(before)
+    automatic = automatic_keys(stored)
 
     def merged(key: str, theirs: Any, old: Any, new: Any) -> Any:
-        is_automatic = (key in AUTOMATIC and old is None) or (key == "model" and was["model.init_from"])
+        is_automatic = (key in automatic and old is None) or (key == "model" and was["model.init_from"])
         if key in given or is_automatic or not is_setting(key):
             return new
         if not all(isinstance(own, dict) for own in (theirs, old, new)):

@@ -7,7 +7,7 @@ from cropmill.config.compose import flattened
 
 REPEATS = "seed", "data.fold"  # runs that differ only in these are repeats of one setting
 CIRCUMSTANCES = (
-    "overrides", "choices", "resume", "from", "trust", "scheduled_as", "sweep", "search", "logger", "pdb", "tiers",
+    "overrides", "choices", "resume", "from", "trust", "scheduled_as", "sweep", "search", "logger", "pdb", "tier",
     "data.mirror", "data.disk_cache_gb", "checkpoint.every_n_steps", "checkpoint.every_minutes", "test.enabled",
 )  # fmt: skip
 AUTOMATIC = "optim.lr", "trainer.precision", "model.compile", "data.compile"  # a run fills these in, if they are null
