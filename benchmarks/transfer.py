@@ -17,10 +17,16 @@ COUNTS = 3_000, 30_000
 
 
 def run(inputs: Inputs) -> None:
-    parts = {"fastai": against_fastai, "whole": against_whole, "scaling": scaling}
+    parts = {
+        "fastai": lambda: against_fastai(inputs),
+        "food": lambda: against_whole(inputs, "Food", inputs.data / "food-sample"),
+        "fashion": lambda: against_whole(inputs, "2,000 images of Fashion-MNIST", _fashion(inputs)),
+        "detail": lambda: against_whole(inputs, "Small garments on photos", _small_marks(inputs)),
+        "scaling": lambda: scaling(inputs),
+    }
     for name, part in parts.items():
         if inputs.only in name:
-            part(inputs)
+            part()
 
 
 def _cold(inputs: Inputs) -> None:
@@ -69,17 +75,32 @@ def against_fastai(inputs: Inputs) -> None:
         judge(f"{name} / fastai", means["fastai"].whole / means[name].whole, ratio)
 
 
-def against_whole(inputs: Inputs) -> None:
-    for title, root in ("Food", inputs.data / "food-sample"), ("2,000 images of Fashion-MNIST", _fashion(inputs)):
-        if not root.exists():
-            say(f"{title}: not measured, because it isn't in {inputs.data}.")
-            continue
-        seeds = [
-            {name: _ours(inputs, name, root, seed) for name in ("finetune", "finetune_whole")}
-            for seed in range(inputs.seeds)
-        ]
-        means = _shown(title, seeds)
-        _reaches("finetune", means["finetune"].top1, means["finetune_whole"].top1 - 0.01)
+def against_whole(inputs: Inputs, title: str, root: Path | None) -> None:
+    if not (root and root.exists()):
+        say(f"{title}: not measured, because its images aren't in {inputs.data}.")
+        return
+    seeds = [
+        {name: _ours(inputs, name, root, seed) for name in ("finetune", "finetune_whole")}
+        for seed in range(inputs.seeds)
+    ]
+    means = _shown(title, seeds)
+    _reaches("finetune", means["finetune"].top1, means["finetune_whole"].top1 - 0.01)
+
+
+def _small_marks(inputs: Inputs) -> Path | None:
+    """Fine detail, and unbalanced: the class is a garment of 28 px, somewhere on a photo of 224. A tenth are bags."""
+    if not (inputs.clothing and (inputs.data / "FashionMNIST").exists()):
+        return None
+    marks = inputs.load("data=fashion_mnist", f"data.root='{inputs.data}'").train_split
+    root, rng, photos = inputs.scratch / "marks", np.random.default_rng(0), sorted(inputs.clothing.glob("train/*/*"))
+    for number, photo in enumerate(rng.permutation(len(photos))[:1000]):
+        label = rng.choice([0, 1, 7, 8], p=[0.45, 0.25, 0.2, 0.1])
+        mark = np.asarray(marks.images)[np.flatnonzero(marks.labels == label)[number], ..., 0]
+        picture = Image.open(photos[photo]).convert("RGB").resize((224, 224))
+        picture.paste(Image.fromarray(mark), tuple(rng.integers(40, 156, 2).tolist()))
+        (folder := root / ("train" if number < 700 else "test") / str(label)).mkdir(parents=True, exist_ok=True)
+        picture.save(folder / f"{number}.png")
+    return root
 
 
 def _fashion(inputs: Inputs) -> Path:

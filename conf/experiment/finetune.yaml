@@ -20,5 +20,8 @@ tiers:
     if_familiar: true
     values: {data.image_size: 126, model.tail: 3, model.cached_views: 1, model.token_drop: 0.5, trainer.max_epochs: 2}
   - accelerator: cpu
+    most_side: 160
     values: {data.image_size: 126, model.tail: 7, model.cached_views: 2, model.token_drop: 0.5, trainer.max_epochs: 5}
+  - accelerator: cpu  # what tells the classes apart may be small
+    values: {data.image_size: 224, model.tail: 7, model.cached_views: 2, model.token_drop: 0.3, trainer.max_epochs: 4}
   - values: {data.image_size: 224, model.tail: 7, trainer.max_epochs: 10}

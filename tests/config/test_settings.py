@@ -186,7 +186,12 @@ def test_every_key_is_tried():
 
 
 @pytest.mark.parametrize(
-    "context", ["", "optim=adamw optim.schedule=step aug=usual data.flip=0.5", "optim=muon optim.schedule=one_cycle"]
+    "context",
+    [
+        "",
+        pytest.param("optim=adamw optim.schedule=step aug=usual data.flip=0.5", marks=pytest.mark.slow),
+        pytest.param("optim=muon optim.schedule=one_cycle", marks=pytest.mark.slow),
+    ],
 )
 def test_with_any_key_changed_the_run_differs_or_is_refused(context, quick, capfd, tmp_path):
     from cropmill.cli import main

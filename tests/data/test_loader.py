@@ -111,7 +111,7 @@ def test_the_cache_changes_no_pixel_and_reads_no_file_twice(size, photos, tmp_pa
     shutil.copytree(photos, tmp_path / "copy")
     pictures_of = [f"data.image_size={size}", "aug=center_crop", "data.batch_size=3"]
     cached, plain = load_folder(tmp_path / "copy", *pictures_of), load_folder(photos, *pictures_of, "data.cache=none")
-    assert cached.cached_splits == {"train", "val", "test"}
+    assert cached.caching.splits == {"train", "val", "test"}
     for number in range(2):
         for name in "train_dataloader", "val_dataloader", "test_dataloader":
             assert torch.equal(epoch(getattr(cached, name)())[0], epoch(getattr(plain, name)())[0])
@@ -120,8 +120,8 @@ def test_the_cache_changes_no_pixel_and_reads_no_file_twice(size, photos, tmp_pa
 
 
 def test_what_doesnt_fit_in_memory_isnt_cached(photos, monkeypatch):
-    monkeypatch.setattr("cropmill.training.datamodule.free_memory", lambda: 50_000)
-    assert load_folder(photos).cached_splits == {"val"}
+    monkeypatch.setattr("cropmill.training.caching.free_memory", lambda: 50_000)
+    assert load_folder(photos).caching.splits == {"val"}
     with pytest.raises(UserError, match=r"data\.cache=ram needs"):
         load_folder(photos, "data.cache=ram").train_dataloader()
 

@@ -172,8 +172,9 @@ def test_two_ranks_train_as_one_does(quick, words):
 
 TIERS = (
     "tiers=[{accelerator:cuda,values:{model.tail:4}},{most_images:5,values:{model.tail:4}},"
+    "{most_side:40,values:{model.tail:4}},"
     "{if_familiar:true,values:{model.tail:1,model.cached_views:1,trainer.max_epochs:1}},"
-    "{values:{model.tail:3,trainer.max_epochs:2}}]"
+    "{most_side:130,values:{model.tail:3,trainer.max_epochs:2}}]"
 )
 
 

@@ -12,6 +12,9 @@ import torch
 from helpers import result_of, run, weights_of
 from wandb_files import history_of
 
+from cropmill.launch.worker import leave_message
+from cropmill.runs.folder import RunFolder
+
 # Without batch norm, whose statistics depend on each rank's share, any number of ranks must agree.
 OWN_MODEL = """
 import os
@@ -39,7 +42,7 @@ def cwd(tmp_path):
 def test_a_failed_job_spares_the_others_and_only_it_is_run_again(cwd, cli):
     words = "train", "-m", *OWN, "trainer.devices=2", "trainer.max_epochs=2", "model.width=8,16", "hydra.sweep.dir=s"
     printed = run(*words, cwd=cwd, status=1, env={"FAIL_AT": "8,32"})
-    assert "made to fail" in printed
+    assert "made to fail" in printed, printed
     assert [result_of(cwd / f"s/{n}")["status"] for n in range(2)] == ["failed", "finished"]
     assert "made to fail" in result_of(cwd / "s/0")["error"]
     failed, finished = (history_of(cwd / f"s/{n}") for n in range(2))
@@ -58,6 +61,14 @@ def test_a_failed_job_spares_the_others_and_only_it_is_run_again(cwd, cli):
     table = list(csv.DictReader((cwd / "s/summary.csv").open()))
     assert [row["status"] for row in table] == ["finished"] * 2
     assert float(table[0]["val_top1"]) == max(result_of(cwd / f"s/{n}")["val"]["top1"] for n in range(2))
+
+
+def test_the_first_whole_message_of_the_ranks_is_kept(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.error.touch()  # by a rank that was killed before it wrote
+    leave_message(folder, "the cause")
+    leave_message(folder, "a consequence")
+    assert folder.error.read_text() == "the cause"
 
 
 def test_parallel_jobs_with_seeds_taken_together(cwd, cli):

@@ -13,7 +13,7 @@ from cropmill.data import Split
 from cropmill.launch.job import Job
 from cropmill.reports.run import worst_mistakes, write_report
 from cropmill.runs.history import History
-from cropmill.training.metrics import Scores
+from cropmill.training.scores import Scores
 
 HOSTILE = '"><script>document.title="sprung"</script><img src=http://127.0.0.1:9/x>'
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

@@ -6,7 +6,7 @@ from torchmetrics.functional.classification import multiclass_calibration_error
 
 from cropmill.models.folding import fold_batch_norms
 from cropmill.models.temperature import divide_output, fold_temperature
-from cropmill.training.metrics import Scores
+from cropmill.training.scores import Scores
 
 
 def outcomes_of(logits, labels):

@@ -15,9 +15,9 @@ from cropmill.config.compose import compose
 from cropmill.config.settings import Settings
 from cropmill.models.small import SmallCNN
 from cropmill.training.losses import criterion_for
-from cropmill.training.metrics import Scores
 from cropmill.training.optim import build_optimiser, parameter_groups
 from cropmill.training.schedule import Schedule
+from cropmill.training.scores import Scores
 from cropmill.training.views import logits_of
 
 

@@ -68,7 +68,7 @@ def test_a_run_of_own_parts_is_killed_and_ends_with_the_same_bits(devices, tmp_p
     )
 
 
-@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("devices", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_torchmetrics_metric_is_scikit_learns(devices, tmp_path, cli):
     words = "metrics=f1", "++metrics.auroc._target_=torchmetrics.classification.MulticlassAUROC", "data.batch_size=48"
     cli(*PLAIN, *words, "trainer.max_steps=9", f"trainer.devices={devices}", "hydra.run.dir=r")

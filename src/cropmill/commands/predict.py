@@ -25,6 +25,7 @@ from cropmill.data.labels.lists import listed_images
 from cropmill.data.labels.text import SUFFIXES
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
+from cropmill.data.loading.side_by_side import side_by_side
 from cropmill.data.sources.listing import Walk, subfolders
 from cropmill.data.sources.split_names import split_in
 from cropmill.data.split import Split
@@ -35,7 +36,7 @@ from cropmill.launch.job import Job
 from cropmill.models.parts import head_of
 from cropmill.reports.predictions import embedding_file, prediction_file
 from cropmill.runs.folder import shown
-from cropmill.runs.onnx_model import OnnxModel, side_by_side
+from cropmill.runs.onnx_model import OnnxModel
 from cropmill.runs.trained import Trained, files_of
 from cropmill.system import keep_freed_memory, usable_cores
 from cropmill.training.devices import best_accelerator

@@ -163,6 +163,11 @@ class ModelSettings:
     cached_views: Annotated[int, Field(ge=0, le=64)] | None = None
     token_drop: BelowOne | None = None
 
+    @property
+    def has_trunk(self) -> bool:
+        """Whether the first stages stay frozen throughout."""
+        return self.freeze and not self.unfreeze
+
 
 @dataclass(frozen=True)
 class MuonSettings:
@@ -276,6 +281,7 @@ class Tier:
     values: dict[str, FiniteFloat | int]  # numbers only, so that a stored run's tiers can name no code
     accelerator: Literal["cpu", "cuda", "mps"] | None = None
     most_images: Count | None = None
+    most_side: Count | None = None
     if_familiar: bool = False
 
 

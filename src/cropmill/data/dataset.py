@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from cropmill.augment.pixel_policy import PixelPolicy
+from cropmill.augment.random import Array
 from cropmill.console import tracked
 from cropmill.data.decoding.files import Files
 from cropmill.data.decoding.photos import Photos, UnreadableError, to_bytes
@@ -48,6 +49,12 @@ class Dataset:
     @property
     def classes(self) -> list[str]:
         return list(self.first.classes)
+
+    def rows_with(self, split: Split) -> Array:
+        """Its rows, and the other side's if it is cut into training images and a hold-out. All folds have the same."""
+        return np.unique(
+            np.concatenate([own.rows for own in (self.train, self.val) if own and own.images is split.images])
+        )
 
     def files(self) -> Iterator[str | Path]:
         """Those that it is read from, as far as its splits tell."""

@@ -9,13 +9,14 @@ from cropmill.augment.random import keys_of, mix
 from cropmill.console import percent, say, tracked
 from cropmill.data.loading.loader import Loader
 from cropmill.data.loading.order import Order
+from cropmill.data.loading.side_by_side import side_by_side
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.jobs.own_splits import own_data, own_splits
 from cropmill.jobs.scoring import cpu_batch_size
 from cropmill.launch.job import Job
 from cropmill.models.int8.quantise import IMAGES, quantise
-from cropmill.runs.onnx_model import OnnxNetwork, side_by_side, weights_beside
+from cropmill.runs.onnx_model import OnnxNetwork, weights_beside
 from cropmill.runs.trained import Trained
 from cropmill.system import usable_cores
 from cropmill.training.inputs import files_read

@@ -1,7 +1,6 @@
 """The network and data that training starts with."""
 
 import inspect
-import time
 from copy import deepcopy
 from dataclasses import replace
 
@@ -60,15 +59,14 @@ def start_afresh(job: Job, settings: Settings, hardware: Hardware) -> tuple[Imag
             data.dataset = replace(data.dataset, notes=[*data.dataset.notes, unknown])
     else:
         data = ImageData.from_settings(settings, device, cores)
-    tiers, asked = fitting_tiers(job, settings, device, len(data.train_split)), deepcopy(job.config)
-    expected, started = _expected_by(donor.spec.preprocessing) if donor else None, time.perf_counter()
+    tiers, asked = fitting_tiers(job, settings, device, data.train_split), deepcopy(job.config)
+    expected = _expected_by(donor.spec.preprocessing) if donor else None
     for tier in tiers:
         job.config = deepcopy(asked)
         data = ImageData.of_dataset(suited(job, settings, tier), data.dataset, device, data.threads, expected)
         spec, network = _network_for(job, data, donor or None)
         is_settled = not tier.if_familiar or settings.model.tail is not None or job.command != "train"
         if is_settled or tier is tiers[-1] or is_familiar(data, network, hardware):
-            data.seconds_choosing = time.perf_counter() - started
             return data, spec, network
     return data, *_network_for(job, data, donor or None)
 

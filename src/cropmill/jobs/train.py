@@ -2,7 +2,8 @@
 
 import os
 import shlex
-from contextlib import suppress
+import time
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 from pytorch_lightning import Callback, Trainer
@@ -25,6 +26,7 @@ from cropmill.launch.job import Job
 from cropmill.launch.record import record_attempt
 from cropmill.launch.sharing import share_nothing
 from cropmill.launch.signals import on_stop
+from cropmill.models.cut import class_token_only
 from cropmill.reports import summary
 from cropmill.runs.code import OwnCode, changes_in
 from cropmill.runs.history import History
@@ -85,8 +87,10 @@ def work(job: Job) -> None:
         with on_stop(agreeing.receive):
             if not run.is_done:
                 trainer.fit(module, run.data, ckpt_path=point and point.path, weights_only=True)
-                module.cut = None  # the test is of the whole network, on images
-            conclude(job, run, scoring, score_best(trainer, module, run, scoring, point), logger)
+            with class_token_only(network) if module.cut else nullcontext():
+                module.cut = None  # the test runs all the stages, on images
+                result = score_best(trainer, module, run, scoring, point)
+            conclude(job, run, scoring, result, logger)
     except BaseException as error:
         ending = error
         raise
@@ -98,6 +102,7 @@ def work(job: Job) -> None:
 
 
 def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint | None) -> tuple[Run, nn.Module]:
+    started = time.perf_counter()
     if point:
         refuse_idle_cache(job, settings)
         refuse_untrusted(code_named_by(point.spec), str(point.path), job.trusted, job.config_dir)
@@ -105,9 +110,11 @@ def _start(job: Job, settings: Settings, hardware: Hardware, point: ResumePoint 
             data, spec, network = start_again(settings, point.spec, job.folder, hardware)
     else:
         data, spec, network = start_afresh(job, settings, hardware)
-    run = Run(data, job.folder, spec, point.state if point else State(seconds=data.seconds_choosing))
+    run = Run(data, job.folder, spec, point.state if point else State())
+    if settings.tiers and not point:  # choosing among them may have been most of the work
+        run.state.seconds = time.perf_counter() - started
     run.weights, run.held_out = (point.weights, point.held_out) if point else ("raw", None)
-    data.start, data.is_in_sweep = (run.state.epoch, run.state.batch), bool(job.sweep)
+    data.start, data.caching.is_in_sweep = (run.state.epoch, run.state.batch), bool(job.sweep)
     data.train_order(0, hardware.ranks)  # refuses a batch size that the devices don't divide, before they start
     refuse_clashes(job, data, run.state.step)
     return run, network
@@ -147,7 +154,7 @@ def _open_folder(
         before.pop("data_fingerprint", None)
     if not (state.step and folder.signatures.exists()):
         save_signatures(folder, dataset.provenance)
-    record = record_attempt(job, before, code, {"hardware": str(hardware), "cached": sorted(run.data.cached_splits)})
+    record = record_attempt(job, before, code, {"hardware": str(hardware), "cached": sorted(run.data.caching.splits)})
     record = {"data_fingerprint": dataset.provenance.fingerprint, "wandb_id": run_id_for(job)} | record
     record |= {"wandb_project": run.settings.logger.project} if run.settings.logger.kind == "wandb" else {}
     folder.write_config(job.config)

@@ -35,7 +35,7 @@ def why_pixels_are_needed(job: Job, settings: Settings, views: float = 1) -> str
     views = views if model.cached_views is None else model.cached_views
     chosen = [key for key in given_keys(job.overrides) if key.startswith(("aug", "data.flip", "data.recipe.crop"))]
     reasons = {
-        "no stage stays frozen": not model.freeze or model.unfreeze,
+        "no stage stays frozen": not model.has_trunk,
         "a module or callback of your own may need the images": outside_names(job.config["callbacks"])
         or settings.module["_target_"] != "cropmill.Classifier",
         "mixup, cutmix and aug.views work on batches of images": aug.mixup or aug.cutmix or aug.views > 1,

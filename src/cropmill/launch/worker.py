@@ -78,6 +78,16 @@ def explain(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 
+def leave_message(folder: RunFolder, message: str) -> None:
+    """Unless another rank has, whose failure this one follows from. That may be killed before it has written any."""
+    try:
+        with folder.error.open("a", encoding="utf-8", errors="backslashreplace") as file:
+            if not file.tell():
+                file.write(message)
+    except OSError:
+        print(message)
+
+
 def do(job: Job, load: Callable[[str], ModuleType]) -> None:
     with findable(job.config, job.config_dir):
         try:
@@ -107,13 +117,7 @@ def main() -> None:
         code = 1
         with suppress(OSError):
             traceback.print_exc()
-        try:
-            with job.folder.error.open("x", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(explain(error))
-        except FileExistsError:
-            pass  # another rank failed first, and this is the consequence
-        except OSError:
-            print(explain(error))
+        leave_message(job.folder, explain(error))
     with suppress(OSError):
         sys.stdout.flush()
         sys.stderr.flush()

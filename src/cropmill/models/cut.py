@@ -40,7 +40,7 @@ def inputs_of(network: nn.Module, entries: Sequence[str], images: Tensor) -> lis
         if len(found) == len(entries):
             raise _ReachedError
 
-    with ExitStack() as hooks, suppress(_ReachedError), _class_token_only(network):
+    with ExitStack() as hooks, suppress(_ReachedError), class_token_only(network):
         for name in entries:
             hooks.enter_context(network.get_submodule(name).register_forward_pre_hook(partial(note, name)))
         network(images.float().contiguous(memory_format=torch.channels_last))
@@ -48,14 +48,17 @@ def inputs_of(network: nn.Module, entries: Sequence[str], images: Tensor) -> lis
 
 
 @contextmanager
-def _class_token_only(network: Any) -> Iterator[None]:
+def class_token_only(network: Any) -> Iterator[None]:
     """If timm's plain ViT classifies by that token, three quarters of its last block's work is for nothing."""
+    last = network.blocks[-1] if _is_timms(network, "VisionTransformer") and network.global_pool == "token" else None
     with ExitStack() as hooks:
-        last = network.blocks[-1] if type(network).__name__ == "VisionTransformer" and hasattr(network, "blocks") else 0
-        if type(last).__module__ == "timm.models.vision_transformer" and type(last).__name__ == "Block":
-            for layer in (last.attn.proj, last.norm2) if network.global_pool == "token" else ():  # type: ignore[union-attr]
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1]))
+        for layer in (last.attn.proj, last.norm2) if last and _is_timms(last, "Block") else ():
+            hooks.enter_context(layer.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1]))
         yield
+
+
+def _is_timms(module: nn.Module, name: str) -> bool:
+    return (type(module).__module__, type(module).__name__) == ("timm.models.vision_transformer", name)
 
 
 @dataclass
@@ -92,7 +95,7 @@ class Cut:
         """The logits, from what the entry is given."""
         if network.training and self.token_drop:
             inputs = some_tokens(inputs, self.token_drop, getattr(network, "num_prefix_tokens", 0))
-        with ExitStack() as undo, _class_token_only(network):
+        with ExitStack() as undo, class_token_only(network):
             for name, answer in self.answers.items():
                 block = vars(network.get_submodule(name))
                 block["forward"] = partial(_repeated, answer)

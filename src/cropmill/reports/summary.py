@@ -39,7 +39,7 @@ def introduce(data: ImageData, spec: ModelSpec, network: nn.Module, hardware: Ha
     batch = f"{settings.data.batch_size}" + (f" × {accumulation}" if accumulation > 1 else "")
     optimiser = (optim.target or optim.name).rpartition(".")[2]
     schedule = (settings.scheduler.get("_target_") or optim.schedule).rpartition(".")[2]
-    cached = ", cached in memory" if "train" in data.cached_splits else ""
+    cached = ", cached in memory" if "train" in data.caching.splits else ""
     length = f"{data.epochs} epoch(s), {data.total_steps:,} steps"
     steps = f"{optimiser}, lr {settings.lr:g}, {schedule}; batch {batch}; {length}"
     phases = ["a logistic probe"] * model.probe + [steps] * bool(data.total_steps)
@@ -108,7 +108,7 @@ def tell_of_speed(result: Mapping[str, Any], data: ImageData) -> None:
     elif isinstance(data.train_split.images, Photos):
         is_pack = data.settings.data.target.endswith(".pack")
         remedies += ["`cropmill pack` with max_side=500 quality=90" if is_pack else "`cropmill pack`"]
-        remedies += [] if "train" in data.cached_splits else ["data.cache=ram, if the photos fit"]
+        remedies += [] if "train" in data.caching.splits else ["data.cache=ram, if the photos fit"]
         remedies += [f"more cores than {data.threads}", "aug.views=2, which halves the decoding"]
     say(f"To wait less, try: {'; '.join(remedies or ['a larger data.batch_size', 'a lighter preset'])}.")
 

@@ -14,6 +14,7 @@ from cropmill.data.split import Split
 from cropmill.files import atomically, cell
 from cropmill.reports.pictures import PICTURES, Captioned, thumbnail
 from cropmill.reports.predictions import prediction_file
+from cropmill.training.task import rounded
 
 
 def write_suspects(path: Path, splits: Mapping[str, Split], chances: Tensor, belief: Tensor, isolation: Tensor) -> None:
@@ -28,7 +29,7 @@ def write_suspects(path: Path, splits: Mapping[str, Split], chances: Tensor, bel
                 "path": photos.name(row),
                 "split": name,
                 "label": split.label_of(row),
-                "label_probability": float(f"{belief[number]:.4g}"),
+                "label_probability": rounded(float(belief[number])),
                 "suggested": ", ".join(split.classes[label] for label in likely) or "no label",
                 "outlier_score": round(float(isolation[number]), 4),
             }

@@ -1,7 +1,7 @@
 """An ONNX file that `cropmill export` wrote, run by ONNX Runtime."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,8 @@ from torch import Tensor
 
 from cropmill.config.extras import require
 from cropmill.config.trust import findable, refuse_untrusted
-from cropmill.data.loading.loader import Batch
-from cropmill.data.threads import ahead, thread_pool
 from cropmill.errors import UserError
 from cropmill.runs.checkpoint import ModelSpec
-from cropmill.system import usable_cores
 
 INPUT, OUTPUT = "images", "logits"
 
@@ -38,17 +35,6 @@ class OnnxNetwork:
 
     def __call__(self, images: Tensor) -> Tensor:
         return torch.from_numpy(self.session.run([OUTPUT], {INPUT: images.contiguous().numpy()})[0])
-
-
-def side_by_side(network: Callable[[Tensor], Tensor], batches: Iterable[Batch]) -> Iterator[tuple[Batch, Tensor]]:
-    """Each batch with its logits, in order, and a batch at a time on each core that torch would use.
-
-    ONNX Runtime's own threads would share each layer, and so spin while one of them gives way to a decoding thread.
-    """
-    cores = min(torch.get_num_threads(), usable_cores())
-    with thread_pool(cores) as pool:
-        for batch, logits in ahead(((batch, pool.submit(network, batch.images)) for batch in batches), 2 * cores):
-            yield batch, logits.result()
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,15 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from xxhash import xxh3_64_hexdigest
 
 from cropmill.augment.pipeline import Pipeline
 from cropmill.augment.preprocessing import Preprocessing
-from cropmill.augment.random import Array
 from cropmill.config.settings import Settings
 from cropmill.console import say
 from cropmill.data.dataset import Dataset
-from cropmill.data.decoding.photos import Photos
-from cropmill.data.loading.cache import CachedPhotos
 from cropmill.data.loading.features import FeatureLoader, Features
 from cropmill.data.loading.loader import Epochs, Loader
 from cropmill.data.loading.order import Order
@@ -25,9 +21,10 @@ from cropmill.data.split import Split
 from cropmill.data.splitting.provenance import Provenance
 from cropmill.errors import UserError
 from cropmill.launch.cluster import is_first_rank
-from cropmill.launch.sharing import lasting_memory, once
+from cropmill.launch.sharing import once
 from cropmill.models.build import PretrainedInput, expected_input
-from cropmill.system import free_memory, jobs_at_once, usable_cores
+from cropmill.system import usable_cores
+from cropmill.training.caching import Caching
 from cropmill.training.inputs import choose_preprocessing, is_imagenet, open_dataset, training_ops, training_size
 
 # Compiling takes 5 to 30 s. It saves 3 to 50 ns a pixel on a CPU, and a hundredth of that on a GPU.
@@ -51,9 +48,7 @@ class ImageData(LightningDataModule):
         self.device, self.threads = torch.device(device), threads
         self.start: tuple[int, int] | None = None  # the epoch and batch that training resumes at
         self.scored: list[tuple[Split, Preprocessing]] = []  # if given, what a test goes through, once
-        self.is_in_sweep = False
-        self.seconds_choosing = 0.0  # among the tiers, which counts as training
-        self.held_features: dict[str, Features] = {}  # all that have been opened
+        self.caching = Caching(self)
         self.features: dict[str, list[Features]] = {}  # each view's, for the splits that are read as those
         self._loaders: dict[tuple[str, torch.device, int], Epochs] = {}
         self._pipelines: dict[tuple[int, int], Pipeline] = {}
@@ -169,63 +164,6 @@ class ImageData(LightningDataModule):
             self._pipelines[size] = Pipeline(ops, target, train=True, source_size=split.image_size, to_gray=to_gray)
         return self._pipelines[size]
 
-    @property
-    def cache_share(self) -> float:
-        return self.settings.data.cache_share if self.settings.data.cache == "auto" else 0.9
-
-    @cached_property
-    def _sweeps_cache(self) -> tuple[Array, str] | None:
-        """The photos that a sweep's jobs decode once between them, whichever fold each holds out, and their memory."""
-        train, val, provenance = self.dataset.train, self.dataset.val, self.dataset.provenance
-        if (
-            not (self.is_in_sweep and train and provenance and isinstance(train.images, Photos))
-            or self.settings.data.cache == "none"
-            or train.images.is_remote
-        ):
-            return None
-        photos, side = train.images, min(self.train_pipeline().size)
-        rows = np.union1d(train.rows, val.rows if val and val.images is photos else train.rows)
-        key = provenance.fingerprint, self.preprocessing.pixels, side, len(photos), xxh3_64_hexdigest(rows.tobytes())
-        room = free_memory() * jobs_at_once() * self.cache_share
-        path = lasting_memory(key, lambda: CachedPhotos.bytes_needed(photos, rows, side) <= room)
-        return (rows, path) if path else None
-
-    def _cached_photos(self, ranks: int) -> CachedPhotos:
-        rows, path = self._sweeps_cache or (self.train_split.rows, None)
-        return CachedPhotos(
-            self.train_split.photos, rows, min(self.train_pipeline().size), self.threads, ranks > 1, path
-        )
-
-    @cached_property
-    def cached_splits(self) -> frozenset[str]:
-        """Those that fit: training photos first, then the resized validation and test images."""
-        if self.settings.model.cached_views:
-            return frozenset()
-        data, chosen = self.settings.data, {"train"} if self._sweeps_cache else set()
-        repeats = self.dataset.train is not None and self.epochs > 1
-        if data.cache == "none" or (data.cache == "auto" and not repeats):
-            return frozenset(chosen)
-        free = free_memory()
-        room = free * self.cache_share
-        for name, split in self.dataset.splits.items():
-            if not isinstance(split.images, Photos) or name in chosen:
-                continue
-            if name == "train" and split.images.is_remote and data.cache == "auto":
-                continue  # laying the cache out would read every header before the first step
-            if name == "train":
-                needed = CachedPhotos.bytes_needed(split.images, split.rows, min(self.train_pipeline().size))
-            else:
-                needed = 4 * len(split) * math.prod(self.eval_pipeline.size)
-            if needed <= room:
-                chosen.add(name)
-                room -= needed
-            elif data.cache == "ram" and name == "train":
-                raise UserError(
-                    f"data.cache=ram needs {needed / 1e9:.1f} GB, but {free / 1e9:.1f} GB is free. "
-                    "Set data.cache=auto, or make the photos smaller with `cropmill pack max_side=...`."
-                )
-        return frozenset(chosen)
-
     def check_scored(self) -> None:
         """Take copies of the training images out of val and test, if remote shards have kept that from being done."""
         before = self.dataset
@@ -299,31 +237,32 @@ class ImageData(LightningDataModule):
 
     def _loader(self, name: str, split: Split) -> Epochs:
         """The same loader each time, so that it goes on to the next epoch and keeps its cache."""
-        device, rank, ranks = self._place()
-        if (name, device, ranks) not in self._loaders and name in self.features:
-            order = (
-                self.train_order(rank, ranks) if name == "train" else self._eval_order(split, self.eval_pipeline.size)
-            )
-            self._loaders[name, device, ranks] = FeatureLoader(order, self.features[name], device)
-        elif (name, device, ranks) not in self._loaders:
-            cache = name in self.cached_splits
-            if name != "train":
-                loader = self._eval_loader(split, self.preprocessing, cache)
-                loader.reorder = partial(self._order_of, name) if self.dataset.check else None
-            else:
-                if ranks > 1:  # they share the cache, so all must choose alike
-                    votes: list[bool] = [False] * ranks
-                    torch.distributed.all_gather_object(votes, cache)
-                    cache = all(votes)
-                loader = Loader(
-                    self.train_order(rank, ranks),
-                    self.train_pipeline(),
-                    device=device,
-                    threads=self.threads,
-                    compiles=self.compiles,
-                    cache=cache and self._cached_photos(ranks),
-                    dtype=self.settings.aug.dtype,
-                    pipeline_in=self.train_pipeline if self.settings.data.start_size else None,
-                )
-            self._loaders[name, device, ranks] = loader
+        device, _, ranks = self._place()
+        if (name, device, ranks) not in self._loaders:
+            self._loaders[name, device, ranks] = self._new_loader(name, split)
         return self._loaders[name, device, ranks]
+
+    def _new_loader(self, name: str, split: Split) -> Epochs:
+        (device, rank, ranks), cache = self._place(), name in self.caching.splits
+        if name in self.features:
+            size = self.eval_pipeline.size
+            order = self.train_order(rank, ranks) if name == "train" else self._eval_order(split, size)
+            return FeatureLoader(order, self.features[name], device)
+        if name != "train":
+            loader = self._eval_loader(split, self.preprocessing, cache)
+            loader.reorder = partial(self._order_of, name) if self.dataset.check else None
+            return loader
+        if ranks > 1:  # they share the cache, so all must choose alike
+            votes: list[bool] = [False] * ranks
+            torch.distributed.all_gather_object(votes, cache)
+            cache = all(votes)
+        return Loader(
+            self.train_order(rank, ranks),
+            self.train_pipeline(),
+            device=device,
+            threads=self.threads,
+            compiles=self.compiles,
+            cache=cache and self.caching.photos(ranks),
+            dtype=self.settings.aug.dtype,
+            pipeline_in=self.train_pipeline if self.settings.data.start_size else None,
+        )

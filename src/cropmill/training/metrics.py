@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
 from cropmill.augment.random import Array
 
 CALIBRATION_BINS = 15
-KEPT = 32  # each image's likeliest classes; the rest are taken together
 MOST_LOG_TEMPERATURE = 4
 
 
@@ -153,37 +150,3 @@ def _wilson(hits: int, count: int) -> list[float]:
     from scipy.stats import binomtest
 
     return list(map(float, binomtest(hits, count).proportion_ci(method="wilson")))
-
-
-class Scores(Metric):
-    full_state_update = False
-    whole: list[Tensor]
-    real: list[Tensor]
-    classes = 0
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_state("whole", [], dist_reduce_fx="cat")
-        self.add_state("real", [], dist_reduce_fx="cat")
-
-    def update(self, logits: Tensor, labels: Tensor, indices: Tensor) -> None:
-        """A rank may have no images in a batch."""
-        log_probabilities = logits.float().log_softmax(1)
-        ranked, classes = log_probabilities.sort(dim=1, descending=True, stable=True)  # ties go as in argmax
-        own = log_probabilities.gather(1, labels[:, None])
-        places = torch.where(own.isnan(), 2**30, (classes == labels[:, None]).int().argmax(1, keepdim=True))
-        self.classes = logits.shape[1]
-        rest = ranked[:, min(KEPT, self.classes - 1) :]
-        self.whole.append(torch.cat([indices[:, None], labels[:, None], places, classes[:, :5]], 1))
-        self.real.append(torch.cat([own, rest.logsumexp(1, True) - math.log(rest.shape[1]), ranked[:, :KEPT]], 1))
-
-    def compute(self) -> tuple[Tensor, Tensor]:
-        return dim_zero_cat(self.whole), dim_zero_cat(self.real)
-
-    def outcomes(self) -> Outcomes:
-        """All ranks call this, and all get every rank's rows. The metric is then empty again."""
-        whole, real = (np.atleast_2d(rows.cpu().numpy()) for rows in self.compute())  # torchmetrics squeezes
-        self.reset()
-        order = whole[:, 0].argsort()
-        whole, real = whole[order], real[order].astype(np.float64)
-        return Outcomes(whole[:, 0], whole[:, 1], whole[:, 2], whole[:, 3:], real, self.classes)

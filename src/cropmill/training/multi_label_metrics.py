@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torchmetrics import Metric
-from torchmetrics.utilities import dim_zero_cat
 
 from cropmill.augment.random import Array
 
@@ -139,32 +137,3 @@ class MultiLabelOutcomes:
             for kind, own in kinds.items()
             if own.any()
         )
-
-
-class MultiLabelScores(Metric):
-    full_state_update = False
-    indices: list[Tensor]
-    labels: list[Tensor]
-    logits: list[Tensor]
-
-    def __init__(self, thresholds: Sequence[float] | None) -> None:
-        super().__init__()
-        self._thresholds = thresholds
-        for name in "indices", "labels", "logits":
-            self.add_state(name, [], dist_reduce_fx="cat")
-
-    def update(self, logits: Tensor, labels: Tensor, indices: Tensor) -> None:
-        self.indices.append(indices)
-        self.labels.append(labels.to(torch.uint8))
-        self.logits.append(logits.float())
-
-    def compute(self) -> tuple[Tensor, ...]:
-        return tuple(map(dim_zero_cat, (self.indices, self.labels, self.logits)))
-
-    def outcomes(self) -> MultiLabelOutcomes:
-        """All ranks call this, and all get every rank's rows. The metric is then empty again."""
-        indices, labels, logits = (own.cpu().numpy() for own in self.compute())
-        self.reset()
-        order = indices.ravel().argsort()
-        labels, logits = (own.reshape(len(order), -1)[order] for own in (labels, logits))  # torchmetrics squeezes
-        return MultiLabelOutcomes(indices.ravel()[order], labels > 0, logits.astype(np.float64), self._thresholds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,13 +12,16 @@ from cropmill.augment.random import Array
 from cropmill.data.split import Split
 from cropmill.runs.checkpoint import ModelSpec
 from cropmill.runs.history import FIGURES
-from cropmill.training.metrics import Outcomes, Scores
-from cropmill.training.multi_label_metrics import MultiLabelOutcomes, MultiLabelScores, sigmoid
+from cropmill.training.metrics import Outcomes
+from cropmill.training.multi_label_metrics import MultiLabelOutcomes, sigmoid
+
+if TYPE_CHECKING:  # torchmetrics takes seconds to import, and `predict` scores nothing
+    from cropmill.training.scores import MultiLabelScores, Scores
 
 AnyOutcomes = Outcomes | MultiLabelOutcomes
 
 
-def _rounded(probability: float) -> float:
+def rounded(probability: float) -> float:
     return float(f"{probability:.6g}")
 
 
@@ -36,7 +39,9 @@ class SingleLabel:
     def prepare(self, head: nn.Module, train: Split) -> None:
         """A new head."""
 
-    def scores(self, is_test: bool) -> Scores:
+    def scores(self, is_test: bool) -> "Scores":
+        from cropmill.training.scores import Scores
+
         return Scores()
 
     def for_metric(self, logits: Tensor, labels: Tensor, is_binary: bool) -> tuple[Tensor, Tensor]:
@@ -55,7 +60,7 @@ class SingleLabel:
         row: dict[str, Any] = {}
         for place, (label, chance) in enumerate(zip(answer[::2], answer[1::2], strict=True), 1):
             suffix = f"_{place}" if place > 1 else ""
-            row |= {f"label{suffix}": self.classes[int(label)], f"probability{suffix}": _rounded(chance)}
+            row |= {f"label{suffix}": self.classes[int(label)], f"probability{suffix}": rounded(chance)}
         return row
 
     def truth(self, label: Array) -> dict[str, Any]:
@@ -79,8 +84,10 @@ class MultiLabel:
         if isinstance(bias := getattr(head, "bias", None), Tensor) and bias.shape == (len(self.classes),):
             bias.data.copy_(torch.from_numpy((train.class_counts + 1) / (len(train) + 2)).logit())
 
-    def scores(self, is_test: bool) -> MultiLabelScores:
+    def scores(self, is_test: bool) -> "MultiLabelScores":
         """Each validation chooses its own thresholds."""
+        from cropmill.training.scores import MultiLabelScores
+
         return MultiLabelScores(self.thresholds if is_test else None)
 
     def for_metric(self, logits: Tensor, labels: Tensor, is_binary: bool) -> tuple[Tensor, Tensor]:
@@ -94,7 +101,7 @@ class MultiLabel:
 
     def prediction(self, answer: Sequence[float]) -> dict[str, Any]:
         chances = sigmoid(np.array(answer))
-        each = {f"probability_{name}": _rounded(chance) for name, chance in zip(self.classes, chances, strict=True)}
+        each = {f"probability_{name}": rounded(chance) for name, chance in zip(self.classes, chances, strict=True)}
         return {"labels": self._names(chances >= self.thresholds), **each}
 
     def truth(self, label: Array) -> dict[str, Any]:

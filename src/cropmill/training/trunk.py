@@ -1,8 +1,11 @@
 """Running a network's frozen stages over a split, once for all the ranks, jobs and runs that need the same."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,20 +15,19 @@ from xxhash import xxh3_128
 
 from cropmill.augment.random import Array
 from cropmill.console import tracked
-from cropmill.data.loading.features import CHUNK, Features
-from cropmill.data.loading.loader import Loader
+from cropmill.data.loading.features import CHUNK, Features, labels_of
+from cropmill.data.loading.loader import Batch, Loader
 from cropmill.data.loading.order import Order
+from cropmill.data.loading.side_by_side import side_by_side
 from cropmill.data.split import Split
 from cropmill.errors import UserError
 from cropmill.models.cut import inputs_of
-from cropmill.storage.cache import reserve
-from cropmill.system import free_memory
 from cropmill.training.datamodule import ImageData
 from cropmill.training.hardware import Hardware
 from cropmill.training.probe import Examples, pooled
 from cropmill.training.views import autocast
 
-BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22, "mps": 1 << 21}  # a CPU is fastest while a batch fits its cache
+BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22, "mps": 1 << 21}  # a CPU is fastest while a batch fits its cache
 SAMPLE = 4  # images
 
 
@@ -38,6 +40,7 @@ class Trunk:
     device: torch.device
     precision: str
     pools: Collection[str] = ()  # the entries of whose input only the mean is kept
+    _twins: list[nn.Module] = field(default_factory=list)
 
     @classmethod
     @contextmanager
@@ -60,18 +63,18 @@ class Trunk:
         features = torch.cat([pooled(store[split.rows[at : at + CHUNK]]) for at in range(0, len(split), CHUNK)])
         if not features.isfinite().all():
             raise UserError(f"the network's features for {split.origin} aren't finite. Try trainer.precision=32-true.")
-        labels = torch.as_tensor(split.labels[split.rows], dtype=torch.float32 if split.is_multi_label else None)
+        labels = labels_of(split, split.rows)
         strata = torch.from_numpy(split.strata[split.rows])
         weights = 1 / strata.bincount()[strata] if self.data.settings.data.balance else torch.ones(len(split))
         tensors = (own.to(self.device) for own in (features, labels, weights / weights.mean()))
         return Examples(*tensors, classes=len(split.classes))
 
-    def sample(self, split: Split, view: int = 0) -> Tensor:
-        return next(iter(self._loader(split, self._rows_with(split)[:SAMPLE], view))).images
+    def sample(self, split: Split) -> Tensor:
+        return next(iter(self._loader(split, self.data.dataset.rows_with(split)[:SAMPLE], 0))).images
 
     def features(self, split: Split, entries: Sequence[str], view: int = 0) -> list[Features]:
         """What each of the network's modules `entries` is given."""
-        rows, dataset = self._rows_with(split), self.data.dataset
+        rows, dataset = self.data.dataset.rows_with(split), self.data.dataset
         assert dataset.provenance is not None
         name = "train" if split.images is self.data.train_split.images else "val"
         drawn = view and (view, self.data.settings.seed, self.data.train_pipeline().ops)
@@ -79,36 +82,39 @@ class Trunk:
         images = contents, name, _digest(rows), self.data.preprocessing, drawn
         # The outputs for a few images stand for the weights, the precision and the code, the user's own too.
         asked, entries = entries, list(dict.fromkeys(entries))
-        outputs = dict(zip(entries, self._outputs(entries, self.sample(split, view)), strict=True))
+        outputs = dict(
+            zip(entries, self._all_outputs(entries, self._loader(split, rows[:SAMPLE], view))[0], strict=True)
+        )
         stores = [
-            self._store(ascii((images, entry, _digest(own))), rows, own.shape[1:]) for entry, own in outputs.items()
+            self.data.caching.features(ascii((images, entry, _digest(own))), rows, own.shape[1:])
+            for entry, own in outputs.items()
         ]
+        lacking = [chunk for chunk in stores[0].chunks if any(store.lacks(chunk) for store in stores)]
         for waits in False, True:  # first what no other process is working on
-            lacking = [chunk for chunk in stores[0].chunks if any(store.lacks(chunk) for store in stores)]
             for chunk in tracked(lacking, len(lacking), "Running the frozen stages") if lacking else ():
                 with suppress(Timeout), ExitStack() as claims:
                     for store in stores:
                         claims.enter_context(store.claim(chunk, waits))
                     self._fill(stores, chunk, split, entries, view)
+            lacking = [chunk for chunk in lacking if any(store.lacks(chunk) for store in stores)]
         return [stores[entries.index(entry)] for entry in asked]
 
     def _fill(self, stores: Sequence[Features], chunk: int, split: Split, entries: Sequence[str], view: int) -> None:
         if any(store.lacks(chunk) for store in stores):
-            loader = self._loader(split, stores[0].rows_in(chunk), view)
-            outputs = zip(*(self._outputs(entries, batch.images) for batch in loader), strict=True)
-            for store, parts in zip(stores, outputs, strict=True):
+            outputs = self._all_outputs(entries, self._loader(split, stores[0].rows_in(chunk), view))
+            for store, parts in zip(stores, zip(*outputs, strict=True), strict=True):
                 if store.lacks(chunk):
                     store.put(chunk, np.concatenate(parts))
 
-    def _rows_with(self, split: Split) -> Array:
-        """A hold-out is stored with the training images, so that all folds share them."""
-        splits = self.data.dataset.train, self.data.dataset.val
-        return np.unique(np.concatenate([own.rows for own in splits if own and own.images is split.images]))
+    def _all_outputs(self, entries: Sequence[str], batches: Iterable[Batch]) -> list[list[Array]]:
+        if self.device.type != "cpu":
+            return [self._outputs(entries, batch.images) for batch in batches]
+        return [outputs for _, outputs in side_by_side(partial(self._outputs, entries), batches)]
 
     def _loader(self, split: Split, rows: Array, view: int) -> Loader:
         data = self.data
         pipeline = data.train_pipeline() if view else data.preprocessing.pipeline(split.image_size, split.channels)
-        count = max(BATCH_PIXELS[self.device.type] // (pipeline.size[0] * pipeline.size[1]), SAMPLE)
+        count = max(BATCH_PIXELS[self.device.type] // math.prod(pipeline.size), SAMPLE)
         order = Order(split.only(rows), data.settings.data.eval_batch_size or count, train=False)
         order = replace(order, seed=data.settings.seed + int(rows[0])) if view else order
         loader = Loader(order, pipeline, device=self.device, threads=data.threads)
@@ -116,22 +122,17 @@ class Trunk:
         return loader
 
     def _outputs(self, entries: Sequence[str], images: Tensor) -> list[Array]:
-        with autocast(self.device, self.precision):
-            found = zip(entries, inputs_of(self.network, entries, images), strict=True)
-        return [(pooled(own) if entry in self.pools else own).cpu().numpy() for entry, own in found]
-
-    def _store(self, key: str, rows: Array, shape: Sequence[int]) -> Features:
-        if key in self.data.held_features:
-            return self.data.held_features[key]
-        settings, size = self.data.settings.data, 4 * len(rows) * int(np.prod(shape))
-        room = settings.options.get("disk_cache_gb")
-        folder = reserve({key: size}, room).get(key) if settings.cache == "auto" else None
-        if folder is None and size > free_memory() * self.data.cache_share:
-            raise UserError(
-                f"the frozen stages' output takes {size / 1e9:.1f} GB, which fits neither in memory nor, with "
-                "data.cache=auto, in the disk cache. Free some room, or set model.cached_views=0."
+        """Hooks can't be shared among threads, so each call borrows a twin of the network, with the same tensors."""
+        try:
+            twin = self._twins.pop()
+        except IndexError:
+            twin = deepcopy(
+                self.network, {id(own): own for own in (*self.network.parameters(), *self.network.buffers())}
             )
-        return self.data.held_features.setdefault(key, Features(rows, shape, folder))
+        with autocast(self.device, self.precision):
+            found = zip(entries, inputs_of(twin, entries, images), strict=True)
+        self._twins.append(twin)
+        return [(pooled(own) if entry in self.pools else own).cpu().numpy() for entry, own in found]
 
 
 def _digest(values: Array) -> str:

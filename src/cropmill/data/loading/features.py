@@ -13,6 +13,7 @@ from torch import Tensor
 from cropmill.augment.random import Array
 from cropmill.data.loading.loader import Batch, Epochs
 from cropmill.data.loading.order import Order
+from cropmill.data.split import Split
 from cropmill.files import atomically
 
 CHUNK = 256  # images, which are computed by one process and stored together
@@ -73,5 +74,9 @@ class FeatureLoader(Epochs):
         order, split, view = self.order.rows(epoch), self.order.split, self._views[epoch % len(self._views)]
         for number in range(first, len(self.order)):
             rows = order[self.order.positions(number)]
-            labels = torch.as_tensor(split.labels[rows], dtype=torch.float32 if split.is_multi_label else None)
-            yield Batch(*(own.to(self._device) for own in (view[rows], labels, torch.from_numpy(rows))))
+            parts = view[rows], labels_of(split, rows), torch.from_numpy(rows)
+            yield Batch(*(own.to(self._device) for own in parts))
+
+
+def labels_of(split: Split, rows: Array) -> Tensor:
+    return torch.as_tensor(split.labels[rows], dtype=torch.float32 if split.is_multi_label else None)

@@ -20,7 +20,7 @@ class Freezing(Callback):
         self._rates: list[Any] = []
 
     def setup(self, trainer: Trainer, pl_module: Any, stage: str) -> None:
-        if self._model.freeze and not self._model.unfreeze:
+        if self._model.has_trunk:
             for parameter, number in stage_numbers(pl_module.network).items():
                 parameter.requires_grad_(parameter.requires_grad and number <= self._thawed)
 

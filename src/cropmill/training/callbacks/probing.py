@@ -34,6 +34,6 @@ class KeepingProbe(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: Any) -> None:
         model = self.run.settings.model
-        if not self.run.state.step and (model.tail or model.unfreeze or not model.freeze):
+        if not self.run.state.step and (model.tail or not model.has_trunk):
             for parameter in head_of(pl_module.network).parameters():
                 parameter.data.mul_(SOFTENING)
