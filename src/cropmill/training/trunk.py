@@ -27,7 +27,7 @@ from cropmill.training.hardware import Hardware
 from cropmill.training.probe import Examples, pooled
 from cropmill.training.views import autocast
 
-BATCH_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22, "mps": 1 << 21}  # a CPU is fastest while a batch fits its cache
+BATCH_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22, "mps": 1 << 21}  # a CPU is fastest while a batch fits its cache
 SAMPLE = 4  # images
 
 
