@@ -132,6 +132,7 @@ def test_the_report_shows_a_wrong_label_and_the_test_is_left_out(quick, words, p
     assert {row["split"] for row in rows} == {"train", "val"}
     assert "labelled blue, looks like red\n=&lt;b&gt;moved.jpg" in page
     assert "<h2>Outliers</h2>" in page
+    assert "<h2>Curves</h2>" not in page
 
 
 def test_the_probe_is_kept_if_training_spoils_it(quick, words):

@@ -81,7 +81,7 @@ def write_report(
         result=result,
         scores=score_table(result),
         split=split,
-        charts=[chart for chart in charts if chart],
+        charts=[chart for chart in charts if chart and result.get("steps") != 0],  # a probe alone has no curves
         mistakes=mistakes,
         samples=samples,
         suspects=suspects or {},
